@@ -1,0 +1,1 @@
+"""Checking, repairing, comparing and showing datasets and dumps."""

@@ -1,0 +1,1 @@
+"""Finding, reading and changing BOP datasets as they are on disk."""

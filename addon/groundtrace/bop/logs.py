@@ -1,0 +1,38 @@
+"""The record, kept beside a dataset, of what each run did to each scene."""
+
+from typing import Any
+
+from ..errors import InputError
+from ..files import json_bytes, read_json
+from ..version import __version__
+from .layout import Stream
+
+FORMAT_VERSION = 1
+
+
+def read_runs(stream: Stream) -> list[dict[str, Any]]:
+    """Oldest first."""
+    if not stream.log_file.is_file():
+        return []
+    log = read_json(stream.log_file)
+    if not isinstance(log, dict) or not isinstance(log.get("runs"), list):
+        raise InputError(stream.log_file, "it is not a groundtrace log", "Restore it, or move it away")
+    if log.get("format_version") != FORMAT_VERSION:
+        raise InputError(stream.log_file, "a newer groundtrace wrote it", "Upgrade groundtrace")
+    return log["runs"]
+
+
+def log_bytes(earlier_runs: list[dict[str, Any]], command: str, **facts: Any) -> bytes:
+    run = {"command": command, "groundtrace": __version__, **facts}
+    return json_bytes({"format_version": FORMAT_VERSION, "runs": [*earlier_runs, run]})
+
+
+def drop_record(rows: list[dict[str, Any]], reasons: dict[int, str]) -> dict[str, Any]:
+    """What the log keeps of one image's dropped poses: enough to put them back."""
+    kept = [index for index in range(len(rows)) if index not in reasons]
+    return {
+        "removed": [
+            {"index": i, "reason": reason, "entry": rows[i]} for i, reason in sorted(reasons.items())
+        ],
+        "index_map": {str(old): new for new, old in enumerate(kept)},
+    }

@@ -1,0 +1,48 @@
+"""The commands that change a BOP dataset: annotate, repair and undo."""
+
+import time
+from argparse import Namespace
+
+from ..labels import annotate as annotating
+from ..labels import editing
+from .options import dataset_reading, labelling, workers_of
+from .printing import by_reason, count, print_fields, print_notes, progress_bar
+
+
+def annotate(arguments: Namespace) -> int:
+    started = time.monotonic()
+    options = annotating.AnnotateOptions(
+        **labelling(arguments), **dataset_reading(arguments), include_test=arguments.include_test
+    )
+    with workers_of(arguments) as workers, progress_bar() as progress:
+        result = annotating.annotate(
+            arguments.dataset,
+            arguments.out,
+            in_place=arguments.in_place,
+            options=options,
+            workers=workers,
+            progress=progress,
+        )
+    seconds = time.monotonic() - started
+    print(
+        f"Labelled {count(result.instances, 'instance')} in {count(result.images, 'image')} in {seconds:.1f} s."
+    )
+    print_fields(
+        dataset=result.dataset,
+        models=result.models,
+        profile=f"{options.profile}, delta {options.delta_mm:g} mm",
+        dropped=by_reason(result.dropped),
+        renderer=result.renderer,
+    )
+    print_notes(result.notes)
+    return 0
+
+
+def undo(arguments: Namespace) -> int:
+    undone = editing.undo(arguments.dataset, force=arguments.force)
+    print(
+        f"Took back `{undone.command}`"
+        + (f" in {count(len(undone.changes), 'scene')}." if undone.changes else ".")
+    )
+    print_notes([f"The files that it replaced are in {undone.kept_in}"] if undone.kept_in else [])
+    return 0

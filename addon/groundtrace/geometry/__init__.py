@@ -1,0 +1,1 @@
+"""Cameras, poses, coordinate frames and meshes: arrays in, arrays out."""

@@ -1,0 +1,97 @@
+"""Where a posed mesh falls in the image, worked out without drawing it."""
+
+import numpy as np
+
+from .camera import NOWHERE, Box, Camera
+from .mesh import Mesh
+from .poses import Floats, Ints
+
+NEAR_M = 1e-5
+"""A near plane that cuts no real geometry."""
+
+
+def _to_pixels(camera: Camera, camera_from_model: Floats, points: Floats) -> Floats:
+    """(N, 3) points to (3, N) homogeneous pixels (u z, v z, z)."""
+    projection = camera.K @ camera_from_model[:3]
+    return projection[:, :3] @ points.T + projection[:, 3:]
+
+
+def _side_planes(box: Box) -> Floats:
+    """(4, 3): a homogeneous pixel lies over `box` when its product with every row is at least 0."""
+    return np.array(
+        [[1, 0, 0.5 - box.x0], [-1, 0, box.x1 - 0.5], [0, 1, 0.5 - box.y0], [0, -1, box.y1 - 0.5]]
+    )
+
+
+def _edges_inside(distances: Floats, faces: Ints) -> tuple[Ints, Ints, Floats, Floats]:
+    """Cuts each edge to the planes whose (P, N) distances are given.
+
+    Returns the two vertices of the edges that survive, and where along them they enter and leave.
+    """
+    start, end = faces.ravel(), np.roll(faces, -1, axis=1).ravel()
+    a, b = distances[:, start], distances[:, end]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        crossing = a / (a - b)
+    enter, leave = np.where(a < 0, crossing, 0).max(axis=0), np.where(b < 0, crossing, 1).min(axis=0)
+    inside = ~((a < 0) & (b < 0)).any(axis=0) & (enter <= leave)
+    return start[inside], end[inside], enter[inside], leave[inside]
+
+
+def _covers(pixels: Floats, faces: Ints, u: float, v: float) -> bool:
+    """Whether the ray through (u, v) meets one of the triangles in front of the camera."""
+    a, b, c = pixels.T[faces.T]
+    normals = np.stack([np.cross(b, c), np.cross(c, a), np.cross(a, b)])
+    volume = np.einsum("ij,ij->i", a, normals[0])
+    return bool(((normals @ [u, v, 1.0] * volume >= 0).all(axis=0) & (volume != 0)).any())
+
+
+def extent(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> Floats | None:
+    """The lowest u and v and the highest u and v of the part of the mesh that lies over `box`.
+
+    Exact, also for a mesh that overfills the box or crosses the camera plane. None if no part does.
+    """
+    planes = _side_planes(box)
+    if (planes @ _to_pixels(camera, camera_from_model, mesh.corners) < 0).all(axis=1).any():
+        return None
+    pixels = _to_pixels(camera, camera_from_model, mesh.vertices)
+    distances = np.vstack([planes @ pixels, pixels[2] - NEAR_M])
+    outside = distances < 0
+    points = [pixels[:, ~outside.any(axis=0)]]
+    if outside.any():
+        # One bit for each plane: a triangle is cut when some corner, but not every corner, is beyond one.
+        a, b, c = np.packbits(outside, axis=0)[0][mesh.faces.T]
+        cut = mesh.faces[(a | b | c != 0) & (a & b & c == 0)]
+        start, end, enter, leave = _edges_inside(distances, cut)
+        points += [pixels[:, start] + along * (pixels[:, end] - pixels[:, start]) for along in (enter, leave)]
+        corners = [(x - 0.5, y - 0.5) for x in (box.x0, box.x1) for y in (box.y0, box.y1)]
+        points += [np.array([[u], [v], [1.0]]) for u, v in corners if _covers(pixels, cut, u, v)]
+    found = np.hstack(points)
+    if not found.size:
+        return None
+    projected = found[:2] / found[2]
+    return np.concatenate([projected.min(axis=1), projected.max(axis=1)])
+
+
+def touches(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> bool:
+    """Whether any part of the mesh, however thin, lies over `box`."""
+    if (_side_planes(box) @ _to_pixels(camera, camera_from_model, mesh.corners) > 0).all():
+        return True
+    return extent(mesh, camera_from_model, camera, box) is not None
+
+
+def footprint(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> tuple[Box, float]:
+    """A snug box around the pixels of `box` that the mesh can cover, and its nearest planar depth.
+
+    Wherever in a pixel it is sampled, nothing of the mesh lies outside that box.
+    """
+    pixels = _to_pixels(camera, camera_from_model, mesh.vertices)
+    nearest = float(pixels[2].min())
+    if nearest > NEAR_M:
+        projected = pixels[:2] / pixels[2]
+        found: Floats | None = np.concatenate([projected.min(axis=1), projected.max(axis=1)])
+    else:
+        found = extent(mesh, camera_from_model, camera, box.grown(1))
+    if found is None:
+        return NOWHERE, nearest
+    x0, y0, x1, y1 = (int(value) for value in np.floor(found))
+    return Box(x0 - 1, y0 - 1, x1 + 2, y1 + 2) & box, nearest

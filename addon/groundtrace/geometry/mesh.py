@@ -1,0 +1,134 @@
+"""Triangle meshes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .poses import Floats, Ints
+
+_CORNER_IS_HIGH = np.array([[x, y, z] for x in (0, 1) for y in (0, 1) for z in (0, 1)], dtype=bool)
+# Two outward triangles for each side of a box, over the corners in the order above.
+_BOX_FACES = np.array(
+    [[0, 1, 3, 0, 3, 2], [4, 6, 7, 4, 7, 5], [0, 4, 5, 0, 5, 1], [2, 3, 7, 2, 7, 6], [0, 2, 6, 0, 6, 4], [1, 5, 7, 1, 7, 3]]
+).reshape(12, 3)  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    vertices: Floats
+    """(N, 3)"""
+    faces: Ints
+    """(F, 3)"""
+    colors: NDArray[np.uint8] | None = None
+    """(N, 3) sRGB"""
+    uv: Floats | None = None
+    """(N, 2), with v pointing up"""
+    texture: NDArray[np.uint8] | None = None
+    """(H, W, 3) sRGB"""
+
+    @classmethod
+    def box(cls, low: Floats, high: Floats) -> Self:
+        return cls(np.where(_CORNER_IS_HIGH, high, low).astype(float), _BOX_FACES)
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """(2, 3): the lowest and the highest corner."""
+        return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
+
+    @cached_property
+    def centre(self) -> Floats:
+        """The centre of the bounding box."""
+        return self.bounds.mean(axis=0)
+
+    @cached_property
+    def corners(self) -> Floats:
+        """(8, 3) corners of the bounding box; z varies fastest, then y."""
+        return np.where(_CORNER_IS_HIGH, self.bounds[1], self.bounds[0])
+
+    @cached_property
+    def diagonal(self) -> float:
+        return float(np.linalg.norm(self.bounds[1] - self.bounds[0]))
+
+    @cached_property
+    def area_vectors(self) -> Floats:
+        """(F, 3): each face's normal times its area."""
+        a, b, c = self.vertices[self.faces.T]
+        return np.cross(b - a, c - a) / 2
+
+    @cached_property
+    def areas(self) -> Floats:
+        return np.linalg.norm(self.area_vectors, axis=1)
+
+    @cached_property
+    def volume(self) -> float:
+        """Negative when the faces point inwards. Only meaningful for a mesh that is about closed."""
+        first = self.vertices[self.faces[:, 0]] - self.centre
+        return float(np.einsum("ij,ij->", first, self.area_vectors) / 3)
+
+    @cached_property
+    def vertex_normals(self) -> Floats:
+        weights = np.repeat(self.area_vectors, 3, axis=0)
+        sums = np.column_stack([np.bincount(self.faces.ravel(), w, len(self.vertices)) for w in weights.T])
+        return sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-30)
+
+    @cached_property
+    def is_closed(self) -> bool:
+        """Whether every edge is walked as often forwards as backwards, so that no ray can enter unseen."""
+        start, end = (
+            self.faces.astype(np.int64).ravel(),
+            np.roll(self.faces, -1, axis=1).astype(np.int64).ravel(),
+        )
+        return np.array_equal(np.sort(start << 32 | end), np.sort(end << 32 | start))
+
+    @cached_property
+    def _moments(self) -> Floats:
+        """Lengths that describe the surface whatever the order of its vertices and its triangulation."""
+        triangles = self.vertices[self.faces]
+        weights = self.areas / max(self.areas.sum(), 1e-30)
+        centre = weights @ triangles.mean(axis=1)
+        points = np.concatenate([triangles - centre, (triangles - centre).sum(axis=1, keepdims=True)], axis=1)
+        spread = np.einsum("f,fki,fkj->ij", weights, points, points, optimize=True) / 12
+        size = max(self.diagonal, 1e-30)
+        return np.concatenate([self.bounds.ravel(), centre, spread.ravel() / size, [self.areas.sum() / size]])
+
+    def same_shape(self, other: "Mesh") -> bool:
+        """Whether both have the same surface in the same place, to a part in 20,000."""
+        return np.allclose(self._moments, other._moments, rtol=0, atol=5e-5 * self.diagonal)
+
+    def scaled(self, factor: float) -> "Mesh":
+        return replace(self, vertices=self.vertices * factor)
+
+    def stretched(self, matrix: Floats) -> "Mesh":
+        """Applies a 3x3 matrix. A mirrored mesh keeps its faces pointing outwards."""
+        faces = self.faces[:, ::-1] if np.linalg.det(matrix) < 0 else self.faces
+        return replace(self, vertices=self.vertices @ matrix.T, faces=faces)
+
+    def sample(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """Points spread evenly by area, as (count,) faces and (count, 3) barycentric weights."""
+        faces = rng.choice(len(self.faces), size=count, p=self.areas / self.areas.sum())
+        return faces, rng.dirichlet(np.ones(3), size=count)
+
+    def points_at(self, faces: Ints, weights: Floats) -> Floats:
+        return np.einsum("nk,nki->ni", weights, self.vertices[self.faces[faces]])
+
+
+def diameter(mesh: Mesh) -> float:
+    """The largest distance between two vertices."""
+    points = np.unique(mesh.vertices, axis=0)
+    points = points - mesh.centre
+    radii = np.linalg.norm(points, axis=1)
+    order = np.argsort(-radii)
+    points, radii = points[order], radii[order]
+    # Two points are at most the sum of their radii apart, which rules out nearly all pairs.
+    best, step = 0.0, max(1, 4_000_000 // len(points))
+    for start in range(0, len(points), step):
+        stop = int(np.searchsorted(-radii, radii[start] - best, side="right"))
+        if stop <= start:
+            break
+        rows, others = slice(start, start + step), slice(start, stop)
+        squares = radii[rows, None] ** 2 + radii[others] ** 2 - 2 * points[rows] @ points[others].T
+        best = max(best, float(np.sqrt(max(squares.max(), 0))))
+    return best
