@@ -2,13 +2,19 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint bench setup lock
+.PHONY: run test test-gui lint bench extension setup lock
 
 run: setup
 	$(BIN)/groundtrace generate tabletop
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-gui: extension
+	$(BIN)/pytest -m gui tests/ui
+
+extension: setup
+	$(BIN)/python scripts/build_extension.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -107,9 +107,9 @@ def content_sha256(content: Any) -> str:
     ).hexdigest()
 
 
-def file_sha256(path: Path) -> str:
+def file_sha256(path: Path | os.DirEntry[str]) -> str:
     digest = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         while block := file.read(1 << 16):
             digest.update(block)
     return digest.hexdigest()
@@ -120,9 +120,10 @@ def tree_sha256(path: Path) -> str | None:
     if not path.is_dir():
         return file_sha256(path) if path.exists() else None
     digest = hashlib.sha256()
-    for name in sorted(os.listdir(path)):  # noqa: PTH208, as a Path for each of 40,000 masks is slow
-        if not is_litter(name):
-            digest.update(os.fsencode(f"{name}\0{tree_sha256(path / name)}\0"))
+    for entry in sorted(os.scandir(path), key=lambda entry: entry.name):  # a Path for each mask is slow
+        if not is_litter(entry.name):
+            inner = file_sha256(entry) if entry.is_file() else tree_sha256(Path(entry))
+            digest.update(os.fsencode(f"{entry.name}\0{inner}\0"))
     return digest.hexdigest()
 
 

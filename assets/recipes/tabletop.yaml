@@ -1,4 +1,4 @@
-# Household objects and machine parts, dropped on a table in a room.
+# Household objects and machine parts, dropped on a table.
 scenes: 2
 frames: 4
 
@@ -30,7 +30,7 @@ distractors:
   - {models: ../models/rock.ply, units: m, scale: 0.07, count: [1, 2]}
 
 spawn_zones:
-  - {name: table, placement: physics, center: [0, 0, 0.2], size: [0.55, 0.45, 0.3]}
+  - {name: table, placement: physics, center: [0, 0, 0.2], size: [0.65, 0.55, 0.3]}
 
 environment:
   props:
@@ -39,15 +39,11 @@ environment:
       center: [0, 0, -0.02]
       size: [1.6, 1.2, 0.04]
       surface: {pattern: [wood, wood, concrete], roughness: [0.3, 0.7], feature_size_m: 0.3}
-    - name: room
-      shape: bin
-      center: [0, 0, 0.5]
-      size: [4, 4, 2.5]
-      surface: {pattern: [tiles, concrete]}
+    - {name: floor, shape: plane, center: [0, 0, -0.75], size: [8, 8, 0], surface: {pattern: [tiles, concrete]}}
   lights:
-    - {type: area, strength: [18, 45], distance_m: [1.3, 1.8], elevation_deg: [40, 80], size_m: [0.3, 1.0]}
+    - {type: area, strength: [15, 35], distance_m: [1.3, 1.8], elevation_deg: [40, 80], size_m: [0.3, 1.0]}
     - {type: point, strength: [5, 25], distance_m: [1.2, 1.7], elevation_deg: [20, 50], size_m: 0.2}
-  ambient: [0.4, 1.0]
+  ambient: [0.15, 0.5]
 
 camera:
   resolution: [640, 480]
@@ -55,9 +51,9 @@ camera:
   zones:
     - name: around
       target_size: [0.12, 0.12, 0]
-      distance_m: [0.5, 0.9]
-      elevation_deg: [25, 80]
+      distance_m: [0.45, 0.8]
+      elevation_deg: [32, 80]
       roll_deg: [-12, 12]
 
 render: {samples: 16}
-qa: {min_visible_targets: 3, min_depth_valid_percent: 95, max_floating_fraction: 0.25}
+qa: {min_visible_targets: 3, min_depth_valid_percent: 100, max_floating_fraction: 0.25}

@@ -26,6 +26,12 @@ class Annotation(msgspec.Struct, gc=False):
     """The instance's index in scene_gt.json. Other writers leave it out."""
     text: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw, name="(whole text)")
 
+    def run_lengths(self) -> list[int] | None:
+        """None for a polygon or a compressed encoding."""
+        segmentation = msgspec.json.decode(self.fields().get("segmentation", b"null"))
+        counts = segmentation.get("counts") if isinstance(segmentation, dict) else None
+        return counts if isinstance(counts, list) else None
+
     def fields(self) -> dict[str, Any]:
         return msgspec.json.decode(self.text, type=dict[str, msgspec.Raw])
 

@@ -23,6 +23,12 @@ class Change:
         staged.parent.mkdir(parents=True, exist_ok=True)
         return staged
 
+    def workbench(self, folder: Path) -> Path:
+        """Where to write files for `folder` before their names are known. Each is then passed to `stage`."""
+        bench = self._staging / folder.relative_to(self._root)
+        bench.mkdir(parents=True, exist_ok=True)
+        return bench
+
     def write(self, path: Path, content: bytes) -> None:
         self.stage(path).write_bytes(content)
 

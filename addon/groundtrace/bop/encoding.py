@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import InputError
+from ..geometry.camera import Camera
 from ..geometry.mask import Mask
 from ..geometry.poses import Floats
 from ..images import encode_png, read_channel
@@ -15,8 +17,13 @@ _ADLER_MODULUS = 65_521
 _DEPTH_STEPS = 65_535
 
 
-def read_mask(path: Path) -> Mask:
-    return Mask.of(read_channel(path) > 0)
+def read_mask(path: Path, camera: Camera | None = None) -> Mask:
+    """With `camera`, a mask of another size than its image is refused."""
+    values = read_channel(path)
+    if camera and values.shape != camera.image.shape:
+        sizes = f"it is {values.shape[1]}x{values.shape[0]}, but its image is {camera.width}x{camera.height}"
+        raise InputError(path, sizes, "Regenerate the masks with `groundtrace annotate`")
+    return Mask.of(values > 0)
 
 
 def mask_png(mask: Mask, width: int, height: int) -> bytes:

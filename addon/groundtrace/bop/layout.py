@@ -143,15 +143,6 @@ class Stream:
         """Outside the split's folder, where loaders take every entry for a scene."""
         return self.root / LOG_FOLDER / f"{self.label.replace(':', '_')}.json"
 
-    def mask_names(self) -> MaskNames:
-        """The pattern of the masks that are there, or else one that follows the images' names."""
-        for folder in (self.visible_folder, self.mask_folder):
-            # The shortest name has no number that outgrew its padding.
-            if matches := [match for name in list_names(folder) if (match := _MASK_FILE.fullmatch(name))]:
-                return MaskNames(min(len(m[1]) for m in matches), min(len(m[2]) for m in matches))
-        images = numbered_images(self.image_folder) or numbered_images(self.depth_folder)
-        return MaskNames(min((name.index(".") for name in images.values()), default=6))
-
 
 @dataclass(frozen=True)
 class Selection:

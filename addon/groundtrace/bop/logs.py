@@ -36,3 +36,7 @@ def drop_record(rows: list[dict[str, Any]], reasons: dict[int, str]) -> dict[str
         ],
         "index_map": {str(old): new for new, old in enumerate(kept)},
     }
+
+
+def last_logged(runs: list[dict[str, Any]], key: str, default: Any) -> Any:
+    return next((run[key] for run in reversed(runs) if run.get(key) is not None), default)

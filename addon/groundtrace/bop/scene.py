@@ -13,7 +13,7 @@ from ..geometry.camera import Camera
 from ..geometry.poses import Floats
 from ..images import image_size, read_channel, require_supported_size
 from .keyed_json import KeyedJson
-from .layout import MaskFolder, Stream, numbered_images
+from .layout import MaskFolder, MaskNames, Stream, numbered_images
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,15 @@ class Scene:
     @cached_property
     def visible_masks(self) -> MaskFolder:
         return MaskFolder.read(self.stream.visible_folder)
+
+    @cached_property
+    def mask_names(self) -> MaskNames:
+        """The pattern of the masks that are there, or else one that follows the images' names."""
+        for folder in (self.visible_masks, self.full_masks):
+            if folder.names:  # the lowest numbers have not outgrown their padding
+                names = folder.names[min(folder.names)]
+                return MaskNames(*map(len, names[min(names)].partition(".")[0].split("_")))
+        return MaskNames(min((name.index(".") for name in (self.images or self.depths).values()), default=6))
 
     def poses(self, image_id: int) -> Poses:
         rows = self.gt.rows(image_id)

@@ -61,33 +61,38 @@ def world_matrix(obj: Any) -> Floats:
     return np.array(obj.matrix_world, dtype=float)
 
 
-@contextmanager
-def as_rendered(objects: Iterable[Any]) -> Iterator[Any]:
-    """Yields a dependency graph in which the objects have their render-time shape, and restores them after.
+Setting = tuple[Any, str, Any]
+"""What to set, on what, and the value."""
 
-    Python can only evaluate the viewport's graph, where modifiers may be off or coarser.
-    """
-    render = bpy.context.scene.render
-    wanted = (
-        [(render, "simplify_subdivision", render.simplify_subdivision_render)] if render.use_simplify else []
-    )
-    for obj in objects:
-        wanted.append((obj, "hide_viewport", False))
-        for modifier in obj.modifiers:
-            wanted.append((modifier, "show_viewport", modifier.show_render))
-            for viewport, final in (("levels", "render_levels"), ("steps", "render_steps")):
-                if hasattr(modifier, final):
-                    wanted.append((modifier, viewport, getattr(modifier, final)))
+
+@contextmanager
+def temporarily(settings: Iterable[Setting]) -> Iterator[None]:
     changes = [
-        (owner, name, getattr(owner, name), new) for owner, name, new in wanted if getattr(owner, name) != new
+        (owner, name, getattr(owner, name), new)
+        for owner, name, new in settings
+        if getattr(owner, name) != new
     ]
     try:
         for owner, name, _, new in changes:
             setattr(owner, name, new)
-        yield bpy.context.evaluated_depsgraph_get()
+        yield
     finally:
         for owner, name, old, _ in changes:
             setattr(owner, name, old)
+
+
+def render_time_shape(objects: Iterable[Any]) -> Iterator[Setting]:
+    """Gives objects the shape they are rendered with. Python sees only the viewport's, which may be coarser."""
+    render = bpy.context.scene.render
+    if render.use_simplify:
+        yield render, "simplify_subdivision", render.simplify_subdivision_render
+    for obj in objects:
+        yield obj, "hide_viewport", False
+        for modifier in obj.modifiers:
+            yield modifier, "show_viewport", modifier.show_render
+            for viewport, final in (("levels", "render_levels"), ("steps", "render_steps")):
+                if hasattr(modifier, final):
+                    yield modifier, viewport, getattr(modifier, final)
 
 
 def from_blender(evaluated: Any, *, appearance: bool = False) -> Mesh | None:

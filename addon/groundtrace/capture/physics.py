@@ -13,7 +13,7 @@ import bpy
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from ..geometry.mesh import Mesh
+from ..geometry.mesh import Mesh, outermost_points
 from ..geometry.poses import Floats, pose, split_stretch, transform
 from .meshes import add_object, to_blender, world_matrix
 
@@ -47,13 +47,8 @@ class Body:
 def convex_hull(mesh: Mesh) -> Hull:
     # Joggling lets a flat mesh have a hull too.
     points = mesh.vertices[ConvexHull(mesh.vertices, qhull_options="QJ").vertices]
-    if len(points) > _MOST_HULL_POINTS:  # keep the outermost point in each of many directions
-        z, turn = (
-            np.linspace(-1, 1, 2 * _MOST_HULL_POINTS),
-            np.arange(2 * _MOST_HULL_POINTS) * np.pi * (3 - 5**0.5),
-        )
-        directions = np.array([np.sqrt(1 - z * z) * np.cos(turn), np.sqrt(1 - z * z) * np.sin(turn), z])
-        points = points[np.unique((points @ directions).argmax(axis=0))]
+    if len(points) > _MOST_HULL_POINTS:
+        points = outermost_points(points, 2 * _MOST_HULL_POINTS)
     faces, inside = ConvexHull(points, qhull_options="QJ").simplices, points.mean(axis=0)
     wedges = points[faces] - inside
     volumes = np.abs(np.linalg.det(wedges)) + 1e-30

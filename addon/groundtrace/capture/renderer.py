@@ -13,7 +13,7 @@ from ..errors import GroundtraceError
 from ..geometry.camera import Camera
 from ..geometry.poses import OPENGL_FROM_OPENCV, Floats, Ints
 from ..recipe.schema import Render
-from .meshes import set_pose
+from .meshes import Setting, set_pose
 
 SKY_FROM_M = 1e9
 """Cycles writes 1e10 where a ray hits nothing."""
@@ -28,7 +28,7 @@ class Buffers:
     depth_m: Floats
 
 
-def configure(settings: Render, threads: int) -> None:
+def configure(settings: Render, threads: int, folder: Path) -> None:
     bproc.renderer.set_max_amount_of_samples(settings.samples)
     bproc.renderer.set_cpu_threads(threads)
     bounces = settings.bounces
@@ -50,13 +50,24 @@ def configure(settings: Render, threads: int) -> None:
     for name in dir(scene.render):  # a PNG would carry the date, the host's name and the path
         if name.startswith("use_stamp"):
             setattr(scene.render, name, False)
+    for setting in pass_settings(scene, bpy.context.view_layer):
+        setattr(*setting)
+    add_pass_output(scene, folder)
 
 
-def add_pass_output(scene: Any, view_layer: Any, folder: Path) -> None:
-    """Makes each render also write depth and object index, which Cycles takes at the pixel's centre."""
-    view_layer.use_pass_z = view_layer.use_pass_object_index = True
-    view_layer.pass_alpha_threshold = 0  # the first surface counts, however transparent it is
-    scene.use_nodes = scene.render.use_compositing = True
+def pass_settings(scene: Any, view_layer: Any) -> list[Setting]:
+    """Switches on depth and object index, which Cycles takes at the pixel's centre."""
+    return [
+        (view_layer, "use_pass_z", True),
+        (view_layer, "use_pass_object_index", True),
+        (view_layer, "pass_alpha_threshold", 0.0),  # the first surface counts, however transparent it is
+        (scene, "use_nodes", True),
+        (scene.render, "use_compositing", True),
+    ]
+
+
+def add_pass_output(scene: Any, folder: Path) -> list[Any]:
+    """Makes each render write those two passes into `folder`. Returns the new compositor nodes."""
     nodes, links = scene.node_tree.nodes, scene.node_tree.links
     layers = next(node for node in nodes if node.type == "R_LAYERS")
     both, output = nodes.new("CompositorNodeCombineColor"), nodes.new("CompositorNodeOutputFile")
@@ -66,6 +77,7 @@ def add_pass_output(scene: Any, view_layer: Any, folder: Path) -> None:
     output.base_path, output.file_slots[0].path = str(folder), "passes_"
     output.format.file_format, output.format.color_mode = "OPEN_EXR", "RGB"
     output.format.color_depth, output.format.exr_codec = "32", "NONE"
+    return [both, output]
 
 
 def take_passes(folder: Path) -> tuple[Ints, Floats]:

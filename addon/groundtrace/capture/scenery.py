@@ -13,7 +13,7 @@ from ..geometry.poses import Floats, pose, rotation_about, transform
 from ..recipe.assets import TextureSet
 from ..recipe.schema import Prop
 from .materials import surface_material
-from .meshes import GEOMETRY_TYPES, add_object, from_blender, to_blender
+from .meshes import GEOMETRY_TYPES, add_object, from_blender, render_time_shape, to_blender
 from .physics import Collider
 from .solids import Shape, Solid
 
@@ -115,11 +115,8 @@ def load_blend(path: str) -> tuple[list[Scenery], Any]:
         ) from None
     for obj in dict.fromkeys(_rendered_objects(source.view_layers[0].layer_collection)):
         bpy.context.scene.collection.objects.link(obj)
-        obj.hide_viewport = False
-        for modifier in obj.modifiers:
-            modifier.show_viewport = modifier.show_render
-            if hasattr(modifier, "render_levels"):
-                modifier.levels = modifier.render_levels
+        for setting in render_time_shape([obj]):
+            setattr(*setting)
     for obj in bpy.data.objects:
         obj.pass_index = 0
     world = source.world

@@ -41,8 +41,7 @@ class Session:
     def __init__(self, plan: Plan, dump: Path, work: Path, scratch: Path, threads: int = 0) -> None:
         self._plan, self._dump, self._work, self._scratch = plan, dump, work, scratch
         bproc.init()
-        renderer.configure(plan.recipe.render, threads)
-        renderer.add_pass_output(bpy.context.scene, bpy.context.view_layer, self._scratch)
+        renderer.configure(plan.recipe.render, threads, scratch)
         self._stage = Stage(plan)
         self._config_sha256 = plan.capture().config_sha256
         self._model_files = self._declare_models()

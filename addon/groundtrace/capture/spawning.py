@@ -149,7 +149,7 @@ def _release(
     radius = template.radius_m
     centre = in_box(rng, zone.center, np.maximum(np.array(zone.size) - 2 * radius, 0))
     if zone.placement == "physics":
-        centre[2] += attempt * radius / 2  # a crowded zone stacks upwards
+        centre[2] += attempt * radius  # a crowded zone stacks upwards
     rotation = random_rotation(rng)
     _require_spacing(centre, zone, population.actors, axes=3)
     for other in population.actors if zone.placement == "free" else falling:

@@ -168,6 +168,17 @@ def _undo(parser: ArgumentParser) -> None:
     )
 
 
+def _compare(parser: ArgumentParser) -> None:
+    parser.add_argument("a", type=Path, metavar="A")
+    parser.add_argument("b", type=Path, metavar="B")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+    parser.add_argument(
+        "--pictures", type=Path, metavar="DIR", help="draw the masks that differ most into this new folder"
+    )
+    parser.add_argument("--models", type=Path, metavar="DIR", help="the models, if neither dataset has them")
+    _add_workers(parser, cluster=False)
+
+
 def _install_runtime(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--to", type=Path, metavar="DIR", help="another folder, for BlenderProc's --custom-blender-path"
@@ -183,6 +194,12 @@ _COMMANDS = (
     ),
     ("annotate", "editing", _annotate, "Regenerate the masks, gt_info and COCO files of any BOP dataset."),
     ("undo", "editing", _undo, "Take back the latest in-place annotate or repair."),
+    (
+        "compare",
+        "auditing",
+        _compare,
+        "Compare two BOP datasets, and tell expected differences from the rest.",
+    ),
     ("doctor", "rendering", _add_blender, "Say what this machine has, and how to get what it lacks."),
     (
         "install-runtime",

@@ -40,6 +40,10 @@ class Box(NamedTuple):
     def grown(self, pixels: int) -> "Box":
         return Box(self.x0 - pixels, self.y0 - pixels, self.x1 + pixels, self.y1 + pixels)
 
+    def holds_clear(self, inner: "Box") -> bool:
+        """Whether `inner` has pixels, and none of them on this box's edge or beyond."""
+        return inner.area > 0 and inner & self.grown(-1) == inner
+
     def within(self, outer: "Box") -> tuple[slice, slice]:
         """Indexes this box in an array that covers `outer`, which must contain it."""
         return slice(self.y0 - outer.y0, self.y1 - outer.y0), slice(self.x0 - outer.x0, self.x1 - outer.x0)

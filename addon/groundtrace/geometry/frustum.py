@@ -16,7 +16,7 @@ def _to_pixels(camera: Camera, camera_from_model: Floats, points: Floats) -> Flo
     return projection[:, :3] @ points.T + projection[:, 3:]
 
 
-def _side_planes(box: Box) -> Floats:
+def side_planes(box: Box) -> Floats:
     """(4, 3): a homogeneous pixel lies over `box` when its product with every row is at least 0."""
     return np.array(
         [[1, 0, 0.5 - box.x0], [-1, 0, box.x1 - 0.5], [0, 1, 0.5 - box.y0], [0, -1, box.y1 - 0.5]]
@@ -50,7 +50,7 @@ def extent(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> F
 
     Exact, also for a mesh that overfills the box or crosses the camera plane. None if no part does.
     """
-    planes = _side_planes(box)
+    planes = side_planes(box)
     if (planes @ _to_pixels(camera, camera_from_model, mesh.corners) < 0).all(axis=1).any():
         return None
     pixels = _to_pixels(camera, camera_from_model, mesh.vertices)
@@ -74,7 +74,7 @@ def extent(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> F
 
 def touches(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> bool:
     """Whether any part of the mesh, however thin, lies over `box`."""
-    if (_side_planes(box) @ _to_pixels(camera, camera_from_model, mesh.corners) > 0).all():
+    if (side_planes(box) @ _to_pixels(camera, camera_from_model, mesh.corners) > 0).all():
         return True
     return extent(mesh, camera_from_model, camera, box) is not None
 

@@ -67,7 +67,7 @@ class Mask:
         if rows == height:  # a run may go on from the foot of one column to the head of the next
             places, counts = np.unique(changes, return_counts=True)
             changes = places[counts == 1]
-        runs: list[int] = np.diff(changes, prepend=0).tolist()
+        runs = [int(changes[0]), *(changes[1:] - changes[:-1]).tolist()]
         rest = width * height - int(changes[-1])
         return [*runs, rest] if rest else runs
 

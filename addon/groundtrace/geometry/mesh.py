@@ -115,6 +115,15 @@ class Mesh:
         return np.einsum("nk,nki->ni", weights, self.vertices[self.faces[faces]])
 
 
+def outermost_points(points: Floats, directions: int) -> Floats:
+    """The point that reaches furthest in each of these many directions, spread evenly over the sphere."""
+    z, turn = np.linspace(-1, 1, directions), np.arange(directions) * np.pi * (3 - np.sqrt(5))
+    headings = np.column_stack([np.sqrt(1 - z * z) * np.cos(turn), np.sqrt(1 - z * z) * np.sin(turn), z])
+    # Measured in the points' own box, so that a long or flat shape gets as fair a share as a round one.
+    headings /= np.maximum(np.ptp(points, axis=0), 1e-30)
+    return points[np.unique([(points @ heading).argmax() for heading in headings])]
+
+
 def diameter(mesh: Mesh) -> float:
     """The largest distance between two vertices."""
     points = np.unique(mesh.vertices, axis=0)

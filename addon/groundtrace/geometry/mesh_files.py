@@ -43,7 +43,10 @@ def read_mesh(path: Path, *, appearance: bool = False) -> Mesh:
             skip_materials=True,
             force="mesh",
         )
-        vertices, faces = np.array(loaded.vertices, dtype=float), np.array(loaded.faces, dtype=np.int64)
+        vertices, faces = (
+            np.array(loaded.vertices, dtype=float, order="F"),
+            np.array(loaded.faces, dtype=np.int64),
+        )
     except Exception as error:  # trimesh passes on whatever its parsers raise
         raise InputError(path, f"the mesh is damaged or cut short ({error})", _REMEDY) from None
 

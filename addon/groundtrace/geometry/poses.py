@@ -76,3 +76,8 @@ def look_at(eye: Floats, target: Floats, roll_deg: float = 0.0) -> Floats:
     right = right / np.linalg.norm(right) if np.linalg.norm(right) > 1e-9 else np.array([1.0, 0.0, 0.0])
     axes = np.column_stack([right, np.cross(forward, right), forward])
     return pose(axes @ rotation_about((0, 0, 1), roll_deg), eye)
+
+
+def bop_pose_to_pyrender_coordinate_system(cam_R_m2c: ArrayLike, cam_t_m2c: ArrayLike) -> Floats:
+    """A BOP pose as the 4x4 matrix that places the model before a pyrender camera. The unit stays as it is."""
+    return OPENGL_FROM_OPENCV @ pose(cam_R_m2c, cam_t_m2c)

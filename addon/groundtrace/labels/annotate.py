@@ -4,7 +4,7 @@ import shutil
 from collections import Counter as Tally
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from itertools import groupby
+from itertools import cycle, groupby, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,13 @@ from ..bop.layout import MaskFolder, Selection, Stream
 from ..bop.logs import drop_record, log_bytes, read_runs
 from ..bop.models import find_models
 from ..bop.scene import Scene
-from ..errors import InputError
 from ..geometry.poses import Unit
 from ..progress import Counter, Progress, silent
 from ..workers import Pool, Workers, open_pool
 from .editing import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from .image import ImageLabels, LabelOptions, MaskFolders, label_view
 from .source import SceneSource, Source
-from .units import UnitEvidence
-
-_IMAGES_FOR_UNITS = 3
+from .units import require_plausible_units
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,8 +74,9 @@ def annotate(
     with open_editor(found, out, "annotate", job, progress) as editor:
         counts = {stream: _read_through(source, stream) for stream in streams}
         with open_pool(workers, sum(counts.values())) as pool:
-            # The workers start up and read the meshes meanwhile.
-            for _ in pool.map(require_plausible_units, [(source, stream) for stream in streams]):
+            # Every worker gets a task, so that all start up and read the meshes now, side by side.
+            checked = islice(cycle(streams), max(len(streams), pool.size))
+            for _ in pool.map(_check_units, [(source, stream) for stream in checked]):
                 pass
             counter = Counter(progress, "Labelling", sum(counts.values()))
             for folder, group in groupby(streams, key=lambda stream: stream.folder):
@@ -115,24 +113,9 @@ def _read_through(source: Source, stream: Stream) -> int:
     return len(scene.gt)
 
 
-def require_plausible_units(task: tuple[Source, Stream]) -> None:
+def _check_units(task: tuple[Source, Stream]) -> None:
     source, stream = task
-    if source.model_unit and source.pose_unit:  # whoever names both has the last word
-        return
-    reader = source.for_scene(Scene(stream))
-    scene, evidence = reader.scene, UnitEvidence()
-    image_ids = list(scene.gt)
-    for image_id in image_ids[:: max(1, len(image_ids) // _IMAGES_FOR_UNITS)]:
-        view = reader.view(image_id)
-        evidence.add(
-            view.camera,
-            [instance.mesh_m for instance in view.instances()],
-            view.camera_from_model_m,
-            scene.info.rows(image_id) if image_id in scene.info else (),
-            view.depth.read_m(view.camera) if view.depth else None,
-        )
-    if suspicion := evidence.suspicion(reader.model_unit, reader.pose_unit):
-        raise InputError(stream.gt_file, *suspicion)
+    require_plausible_units(source.for_scene(Scene(stream)))
 
 
 def _annotate_stream(
@@ -148,7 +131,7 @@ def _annotate_stream(
     folders = MaskFolders(
         _fresh_folder(stream.mask_folder, change),
         _fresh_folder(stream.visible_folder, change),
-        stream.mask_names(),
+        scene.mask_names,
     )
     if not scene.depths:
         result.notes.append(

@@ -7,11 +7,12 @@ from typing import Any, Literal, get_args
 
 from ..bop.coco import Segment
 from ..bop.encoding import mask_png
+from ..bop.info import EMPTY_BOX, bop_box
 from ..bop.layout import MaskNames
 from ..bop.models import MeshFile
 from ..bop.scene import DepthFile
 from ..errors import InputError
-from ..geometry.camera import Box, Camera
+from ..geometry.camera import Camera
 from ..geometry.frustum import touches
 from ..geometry.poses import Floats
 from ..visibility.masks import InstanceMasks, masks_from_depth
@@ -19,7 +20,6 @@ from ..visibility.profiles import PROFILES, ProfileName
 from ..visibility.rasterizer import Instance, shared_rasterizer
 
 Drop = Literal["outside", "invisible", "none"]
-EMPTY_BOX = [-1, -1, -1, -1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,15 +114,22 @@ def write_labels(
         labels.kept.append(old_index)
         labels.info_rows.append(row)
         name, encoded = folders.names.of(image_id, index), mask_png(found.full, *size)
-        (folders.full / name).write_bytes(encoded)
-        (folders.visible / name).write_bytes(
-            encoded if found.visible is found.full else mask_png(found.visible, *size)
+        _write(folders.full, name, encoded)
+        _write(
+            folders.visible, name, encoded if found.visible is found.full else mask_png(found.visible, *size)
         )
         if found.visible.count:
             labels.segments.append(
                 Segment.of(index, obj_id, found.full, found.visible, row["visib_fract"], size)
             )
     return labels
+
+
+def _write(folder: Path, name: str, content: bytes) -> None:
+    # A Path and a buffered file for each mask cost as much as encoding it.
+    with open(f"{folder}/{name}", "wb", buffering=0) as file:  # noqa: PTH123
+        while content:
+            content = content[file.write(content) :]
 
 
 def drop_reason(
@@ -135,11 +142,6 @@ def drop_reason(
     if not masks.full.count and not touches(instance.mesh_m, instance.camera_from_model, camera, near_image):
         return "outside"
     return "invisible" if options.drop == "invisible" else None
-
-
-def bop_box(box: Box) -> list[int]:
-    """BOP measures from the first pixel to the last, so a single pixel has width 0."""
-    return [box.x0, box.y0, box.x1 - 1 - box.x0, box.y1 - 1 - box.y0]
 
 
 def info_row(masks: InstanceMasks) -> dict[str, Any]:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
-from ..bop.logs import read_runs
+from ..bop.logs import last_logged, read_runs
 from ..bop.models import MeshFile, Models
 from ..bop.scene import Scene
 from ..errors import InputError
+from ..geometry.camera import Camera
+from ..geometry.mesh import Mesh
 from ..geometry.poses import METRES_PER, Unit
 from ..visibility.masks import MAX_INSTANCES
 from .image import View
@@ -21,20 +23,15 @@ class Source:
 
     def for_scene(self, scene: Scene) -> "SceneSource":
         """A unit that was not named is the one in the scene's log, or else BOP's millimetre."""
-        logged = {
-            key: run[key]
-            for run in read_runs(scene.stream)
-            for key in ("model_unit", "pose_unit")
-            if key in run
-        }
+        runs = read_runs(scene.stream)
         units = (
-            self.model_unit or logged.get("model_unit", "mm"),
-            self.pose_unit or logged.get("pose_unit", "mm"),
+            self.model_unit or last_logged(runs, "model_unit", "mm"),
+            self.pose_unit or last_logged(runs, "pose_unit", "mm"),
         )
         for unit in units:
             if unit not in METRES_PER:
                 raise InputError("unit", f"{unit!r} is unknown", f"Choose from {', '.join(METRES_PER)}")
-        return SceneSource(scene, self.models, *units)
+        return SceneSource(scene, self.models, *units, bool(self.model_unit and self.pose_unit))
 
 
 @dataclass(frozen=True)
@@ -43,11 +40,20 @@ class SceneSource:
     models: Models
     model_unit: Unit
     pose_unit: Unit
+    units_are_named: bool
+    """Whoever names both has the last word, however odd the result looks."""
+
+    def shape_m(self, obj_id: int) -> Mesh | None:
+        """The object's mesh, or else the box that models_info.json declares for it."""
+        if obj_id in self.models.files:
+            return self.mesh_file(obj_id).load_m()
+        box = self.models.declared_box(obj_id)
+        return box.scaled(METRES_PER[self.model_unit]) if box else None
 
     def mesh_file(self, obj_id: int) -> MeshFile:
         return MeshFile(self.models.file(obj_id), METRES_PER[self.model_unit])
 
-    def view(self, image_id: int) -> View:
+    def view(self, image_id: int, camera: Camera | None = None) -> View:
         poses = self.scene.poses(image_id)
         if len(poses) > MAX_INSTANCES:
             raise InputError(
@@ -58,7 +64,7 @@ class SceneSource:
         files = {obj_id: self.mesh_file(obj_id) for obj_id in set(poses.obj_ids)}
         return View(
             image_id,
-            self.scene.camera(image_id),
+            camera or self.scene.camera(image_id),
             poses.obj_ids,
             [files[obj_id] for obj_id in poses.obj_ids],
             poses.scaled(METRES_PER[self.pose_unit]),

@@ -2,21 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
+from ..bop.info import Rows
+from ..errors import InputError
 from ..geometry.camera import Camera
 from ..geometry.mesh import Mesh
 from ..geometry.poses import METRES_PER, Floats, Unit, transform
+from .source import SceneSource
 
+_IMAGES_LOOKED_AT = 3
 # The nearest two units, the inch and the centimetre, differ by 2.54, and a bounding box can look
 # up to about twice as large as its mesh. So a factor of 5 is no accident of shape.
 _SURELY_OFF = 5.0
 
 
+def require_plausible_units(source: SceneSource) -> None:
+    scene, evidence = source.scene, _Evidence()
+    image_ids = [image_id for image_id in scene.gt if image_id in scene.cameras]
+    for image_id in (
+        [] if source.units_are_named else image_ids[:: max(1, len(image_ids) // _IMAGES_LOOKED_AT)]
+    ):
+        camera, poses = scene.camera(image_id), scene.poses(image_id)
+        shapes = [shape for obj_id in poses.obj_ids if (shape := source.shape_m(obj_id))]
+        depth = scene.depth_file(image_id) if image_id in scene.depths else None
+        if len(shapes) == len(poses):
+            rows = Rows.of(scene.info.rows(image_id) if image_id in scene.info else [])
+            poses_m = poses.scaled(METRES_PER[source.pose_unit])
+            evidence.add(camera, shapes, poses_m, rows, depth.read_m(camera) if depth else None)
+    if suspicion := evidence.suspicion(source.model_unit, source.pose_unit):
+        raise UnitError(scene.gt.path, *suspicion)
+
+
+class UnitError(InputError):
+    pass
+
+
 @dataclass
-class UnitEvidence:
+class _Evidence:
     """Ratios that are near 1 when the units are right, gathered from a few images."""
 
     size_to_label: list[float] = field(default_factory=list)
@@ -29,10 +53,11 @@ class UnitEvidence:
         camera: Camera,
         meshes_m: Sequence[Mesh],
         camera_from_model_m: Floats,
-        info_rows: Sequence[dict[str, Any]] = (),
+        rows: Rows,
         depth_m: Floats | None = None,
     ) -> None:
-        aligned = len(info_rows) == len(meshes_m)
+        aligned = len(rows) == len(meshes_m)
+        label_px = np.linalg.norm(rows.whole[:, 2:] - rows.whole[:, :2] + 1, axis=1)
         for index, (mesh, pose) in enumerate(zip(meshes_m, camera_from_model_m, strict=True)):
             # A wrong unit scales the mesh about its origin, so only the origin's place can be trusted.
             self.size_to_distance.append(mesh.diagonal / max(float(np.linalg.norm(pose[:3, 3])), 1e-12))
@@ -44,8 +69,8 @@ class UnitEvidence:
             if z <= 0:
                 continue
             self.size_px.append(mesh.diagonal * camera.fx / z)
-            if aligned and (label_px := _diagonal(info_rows[index].get("bbox_obj"))) > 0:
-                self.size_to_label.append(self.size_px[-1] / label_px)
+            if aligned and label_px[index] > 0:
+                self.size_to_label.append(self.size_px[-1] / label_px[index])
             u, v = np.rint(camera.project(pose[:3, 3]))
             if depth_m is not None and 0 <= u < camera.width and 0 <= v < camera.height:
                 self.depth_to_pose += [float(d / z) for d in [depth_m[int(v), int(u)]] if d > 0]
@@ -78,14 +103,6 @@ class UnitEvidence:
 
 
 _NAMES = {"m": "metres", "dm": "decimetres", "cm": "centimetres", "mm": "millimetres", "in": "inches"}
-
-
-def _diagonal(box: Any) -> float:
-    try:
-        x, y, width, height = (float(value) for value in box)
-        return 0.0 if width < 0 or x == y == width == height == 0 else float(np.hypot(width + 1, height + 1))
-    except (TypeError, ValueError):
-        return 0.0
 
 
 def _off(ratios: list[float], limit: float) -> float:

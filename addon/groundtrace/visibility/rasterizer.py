@@ -14,6 +14,7 @@ from ..geometry.frustum import footprint
 from ..geometry.mesh import Mesh
 from ..geometry.poses import Floats
 from .context import open_context
+from .drawing_order import in_drawing_order, outward_winding
 from .profiles import Profile
 
 ATLAS_PX = 2048
@@ -52,6 +53,11 @@ class _Slot(NamedTuple):
     place: Box
 
 
+class _Uploaded(NamedTuple):
+    vertex_array: int
+    winding: int
+
+
 class Rasterizer:
     """Owns a GL context and a single-sample depth atlas. Get one with `shared_rasterizer`."""
 
@@ -61,7 +67,7 @@ class Rasterizer:
 
         self._gl = GL
         self.name: str = GL.glGetString(GL.GL_RENDERER).decode()
-        self._buffers: weakref.WeakKeyDictionary[Mesh, int] = weakref.WeakKeyDictionary()
+        self._buffers: weakref.WeakKeyDictionary[Mesh, _Uploaded] = weakref.WeakKeyDictionary()
         self._orphans: list[tuple[int, list[int]]] = []
         self._pixels = np.empty(ATLAS_PX * ATLAS_PX, dtype=np.float32)
 
@@ -98,19 +104,22 @@ class Rasterizer:
         self._platform.make_current()
         self._free_orphans()
         self._gl.glUniform1f(self._near_uniform, profile.near_m)
-        footprints = [footprint(i.mesh_m, i.camera_from_model, camera, window)[0] for i in instances]
-        for page in _pack(footprints):
+        footprints = [footprint(i.mesh_m, i.camera_from_model, camera, window) for i in instances]
+        for page in _pack([box for box, _ in footprints]):
             width, height = max(slot.place.x1 for slot in page), max(slot.place.y1 for slot in page)
             self._gl.glScissor(0, 0, width, height)
             self._gl.glClear(self._gl.GL_DEPTH_BUFFER_BIT)
             for slot in page:
-                self._draw_one(instances[slot.instance], slot, camera, profile)
+                is_cut = footprints[slot.instance][1] <= profile.near_m
+                self._draw_one(instances[slot.instance], slot, camera, profile, is_cut)
             pixels = self._pixels[: width * height].reshape(height, width)
             self._gl.glReadPixels(0, 0, width, height, self._gl.GL_DEPTH_COMPONENT, self._gl.GL_FLOAT, pixels)
             for slot in page:
                 yield Patch(slot.instance, slot.box, pixels[slot.place.within(Box(0, 0, width, height))])
 
-    def _draw_one(self, instance: Instance, slot: _Slot, camera: Camera, profile: Profile) -> None:
+    def _draw_one(
+        self, instance: Instance, slot: _Slot, camera: Camera, profile: Profile, is_cut: bool
+    ) -> None:
         height, width = slot.box.shape
         # GL samples at pixel centres. Rows count upwards in GL and in the read-back, so nothing is flipped.
         left = slot.box.x0 + profile.offset_px[0] - 0.5
@@ -132,24 +141,31 @@ class Rasterizer:
         GL.glViewport(slot.place.x0, slot.place.y0, width, height)
         GL.glScissor(slot.place.x0, slot.place.y0, width, height)
         GL.glUniformMatrix4fv(self._matrix_uniform, 1, True, matrix.astype(np.float32))
-        GL.glBindVertexArray(self._vertex_array(instance.mesh_m))
+        uploaded = self._upload(instance.mesh_m)
+        if uploaded.winding and not is_cut:  # the near plane would open a closed mesh
+            mirrored = np.linalg.det(instance.camera_from_model) < 0
+            GL.glEnable(GL.GL_CULL_FACE)
+            GL.glFrontFace(GL.GL_CW if (uploaded.winding > 0) != mirrored else GL.GL_CCW)
+        else:
+            GL.glDisable(GL.GL_CULL_FACE)
+        GL.glBindVertexArray(uploaded.vertex_array)
         GL.glDrawElements(GL.GL_TRIANGLES, instance.mesh_m.faces.size, GL.GL_UNSIGNED_INT, ctypes.c_void_p(0))
 
-    def _vertex_array(self, mesh: Mesh) -> int:
+    def _upload(self, mesh: Mesh) -> _Uploaded:
         if mesh not in self._buffers:
-            GL = self._gl
+            GL, ordered = self._gl, in_drawing_order(mesh)
             array, buffers = self._new(GL.glGenVertexArrays), []
             GL.glBindVertexArray(array)
             for kind, values in (
-                (GL.GL_ARRAY_BUFFER, np.ascontiguousarray(mesh.vertices - mesh.centre, dtype=np.float32)),
-                (GL.GL_ELEMENT_ARRAY_BUFFER, np.ascontiguousarray(mesh.faces, dtype=np.uint32)),
+                (GL.GL_ARRAY_BUFFER, np.ascontiguousarray(ordered.vertices - mesh.centre, dtype=np.float32)),
+                (GL.GL_ELEMENT_ARRAY_BUFFER, np.ascontiguousarray(ordered.faces, dtype=np.uint32)),
             ):
                 buffers.append(self._new(GL.glGenBuffers))
                 GL.glBindBuffer(kind, buffers[-1])
                 GL.glBufferData(kind, values.nbytes, values, GL.GL_STATIC_DRAW)
             GL.glVertexAttribPointer(0, 3, GL.GL_FLOAT, False, 0, ctypes.c_void_p(0))
             GL.glEnableVertexAttribArray(0)
-            self._buffers[mesh] = array
+            self._buffers[mesh] = _Uploaded(array, outward_winding(ordered))
             # The context may not be current when the mesh is collected, so the next draw does the freeing.
             weakref.finalize(mesh, self._orphans.append, (array, buffers))
         return self._buffers[mesh]

@@ -1,0 +1,26 @@
+"""Runs the benchmarks that are named, or all of them: `make bench BENCH="masks check"`."""
+
+import importlib
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+from groundtrace.visibility.rasterizer import renderer_name
+from groundtrace.workers import core_count
+
+MODULES = {
+    "masks": "masks",
+    "masks_hd": "masks",
+    "masks_memory": "masks",
+    "check": "checking",
+    "frames": "rendering",
+    "soak": "rendering",
+}
+
+if unknown := set(sys.argv[1:]) - MODULES.keys():
+    sys.exit(f"There is no benchmark {unknown.pop()}. Choose from {', '.join(MODULES)}.")
+print(f"{core_count()} cores, {platform.machine()}, {renderer_name()}")
+for name in sys.argv[1:] or MODULES:
+    with tempfile.TemporaryDirectory() as work:
+        getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)(Path(work))

@@ -1,0 +1,72 @@
+"""The datasets that the mask benchmarks label. None has masks, gt_info or COCO yet."""
+
+import json
+import shutil
+
+import numpy as np
+from PIL import Image
+
+from groundtrace.bop.encoding import depth_png
+from groundtrace.bop.models import Models
+from groundtrace.bop.scene import camera_entry, gt_row, root_camera
+from groundtrace.geometry.camera import Camera
+from groundtrace.geometry.mesh_files import read_mesh
+from groundtrace.geometry.poses import pose, random_rotation
+from groundtrace.visibility.profiles import PROFILES
+from groundtrace.visibility.rasterizer import Instance, shared_rasterizer
+from support.paths import DATA
+
+
+def repeated(source, root, images):
+    """The images of a dataset's first scene, over and over."""
+    original, scene = source / "train_pbr" / "000000", root / "train_pbr" / "000000"
+    shutil.copytree(source / "models", root / "models", copy_function=shutil.copyfile)
+    shutil.copyfile(source / "camera.json", root / "camera.json")
+    distinct = len(list((original / "depth").iterdir()))
+    for folder in ("rgb", "depth"):
+        (scene / folder).mkdir(parents=True)
+        files = sorted((original / folder).iterdir())
+        for image in range(images):
+            shutil.copyfile(files[image % distinct], scene / folder / f"{image:06d}{files[0].suffix}")
+    for name in ("scene_gt.json", "scene_camera.json"):
+        entries = json.loads((original / name).read_text())
+        (scene / name).write_text(
+            json.dumps({image: entries[str(image % distinct)] for image in range(images)})
+        )
+    return root
+
+
+def tabletop(root, images):
+    return repeated(DATA / "tabletop", root, images)
+
+
+def crowded_full_hd(models, root, images):
+    """1920x1080, with 100 instances of these models scattered in front of a wall."""
+    camera, rng = Camera.from_fov(60, 1920, 1080), np.random.default_rng(0)
+    meshes = {obj_id: read_mesh(path).scaled(0.001) for obj_id, path in Models(models).files.items()}
+    scene, gt = root / "train_pbr" / "000000", {}
+    shutil.copytree(models, root / "models", copy_function=shutil.copyfile)
+    (root / "camera.json").write_text(json.dumps(root_camera(camera, 0.1)))
+    for folder in ("rgb", "depth"):
+        (scene / folder).mkdir(parents=True)
+    for image in range(images):
+        obj_ids = rng.choice(sorted(meshes), 100).tolist()
+        places = camera.rays(rng.uniform(0, (1920, 1080), (100, 2))) * rng.uniform(1.2, 2.0, (100, 1))
+        instances = [
+            Instance(meshes[i], pose(random_rotation(rng), t)) for i, t in zip(obj_ids, places, strict=True)
+        ]
+        closeness = np.full(camera.image.shape, PROFILES["exact"].near_m / 2.3, dtype=np.float32)
+        for patch in shared_rasterizer().draw(instances, camera, camera.image, PROFILES["exact"]):
+            region = closeness[patch.box.within(camera.image)]
+            np.maximum(region, patch.closeness, out=region)
+        depth_m = PROFILES["exact"].near_m / closeness
+        (scene / "depth" / f"{image:06d}.png").write_bytes(depth_png(depth_m, 0.1))
+        Image.fromarray((depth_m * 100).astype(np.uint8)).convert("RGB").save(
+            scene / "rgb" / f"{image:06d}.jpg"
+        )
+        gt[image] = [
+            gt_row(i, instance.camera_from_model) for i, instance in zip(obj_ids, instances, strict=True)
+        ]
+    (scene / "scene_gt.json").write_text(json.dumps(gt))
+    (scene / "scene_camera.json").write_text(json.dumps(dict.fromkeys(gt, camera_entry(camera, 0.1, None))))
+    return root
