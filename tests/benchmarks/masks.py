@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from groundtrace.runs.runtime import package_folder
 from groundtrace.workers import core_count
 from support.blender import blenderproc_command
+from support.commands import GROUNDTRACE
 from support.paths import LMO
 
 from . import workloads
-from .measuring import GROUNDTRACE, SCRIPTS, measure
+from .measuring import SCRIPTS, measure
 
 
 def _annotate(dataset, work, **watching):

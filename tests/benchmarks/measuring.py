@@ -10,7 +10,6 @@ from pathlib import Path
 
 import psutil
 
-GROUNDTRACE = [sys.executable, "-m", "groundtrace"]
 SCRIPTS = Path(__file__).parent / "scripts"
 
 

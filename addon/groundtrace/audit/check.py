@@ -42,7 +42,7 @@ class CheckOptions:
 def check(
     path: str | PathLike[str],
     *,
-    options: CheckOptions = CheckOptions(),  # noqa: B008
+    options: CheckOptions = CheckOptions(),
     workers: Workers = None,
     progress: Progress = silent,
 ) -> CheckResult:

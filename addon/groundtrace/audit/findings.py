@@ -92,6 +92,13 @@ class Finding(Struct, gc=False):
     index: int | None
     message: str
 
+    @property
+    def place(self) -> str:
+        numbers = {"image": self.image, "entry": self.index}
+        return self.path + "".join(
+            f", {name} {value}" for name, value in numbers.items() if value is not None
+        )
+
 
 def finding(
     code: str, path: str, message: str, image: int | None = None, index: int | None = None

@@ -255,7 +255,7 @@ def _assign_masks(
         if (
             same
             or cost <= best + 1e-6
-            or (cost < _VISIBLE_UNPAIRED and (numbered_by_pose or folder == "mask_visib" and evidence.full))
+            or (cost < _VISIBLE_UNPAIRED and (numbered_by_pose or (folder == "mask_visib" and evidence.full)))
         ):
             assignment = likeliest
         elif best > cost / 2:

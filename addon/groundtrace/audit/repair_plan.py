@@ -7,7 +7,7 @@ from typing import Any
 
 from ..bop.keyed_json import entry_text
 from ..bop.layout import Selection, Stream
-from ..bop.logs import last_logged, read_runs
+from ..bop.logs import last_logged
 from ..bop.scene import DepthFile, Scene
 from ..errors import InputError
 from ..geometry.poses import Unit
@@ -164,7 +164,7 @@ def _plan_image(survey: Survey, glance: Glance, options: RepairOptions) -> tuple
     if has_meshes and (depth or not scene.depths):
         meshes = [source.mesh_file(obj_id) for obj_id in glance.poses.obj_ids]
         view = View(image_id, glance.camera, glance.poses.obj_ids, meshes, glance.poses_m, depth)
-    planner = Planner(reading, view, depth, last_logged(read_runs(scene.stream), "delta_mm", 15.0))
+    planner = Planner(reading, view, depth, last_logged(scene.runs, "delta_mm", 15.0))
     drop = options.drop or ("outside" if mismatched and scene.stream.info_file.exists() else "none")
     if cause == "--drop" and drop == "none":
         return None, False

@@ -158,13 +158,12 @@ def _locked(root: Path, wait: bool = False) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):
-                _jobs_folder(root).rmdir()
-    # A dataset with nothing to undo is left as it was found. Those who queue for the lock need its file.
-    if not wait and list_names(state) == ["lock"]:
-        with suppress(OSError), exclusive(state / "lock", root):
-            (state / "lock").unlink()
-            state.rmdir()
+            with suppress(OSError):  # a dataset with nothing to undo is left as it was found
+                if _jobs_folder(root).exists():
+                    _jobs_folder(root).rmdir()
+                if not wait and list_names(state) == ["lock"]:  # those who queue for the lock need its file
+                    (state / "lock").unlink()
+                    state.rmdir()
 
 
 def recover(root: Path) -> None:

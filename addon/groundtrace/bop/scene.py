@@ -14,6 +14,7 @@ from ..geometry.poses import Floats
 from ..images import image_size, read_channel, require_supported_size
 from .keyed_json import KeyedJson
 from .layout import MaskFolder, MaskNames, Stream, numbered_images
+from .logs import read_runs
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class Scene:
     @cached_property
     def cameras(self) -> KeyedJson:
         return KeyedJson.read(self.stream.camera_file)
+
+    @cached_property
+    def runs(self) -> list[dict[str, Any]]:
+        """What groundtrace has done to this scene, oldest first."""
+        return read_runs(self.stream)
 
     @cached_property
     def images(self) -> dict[int, str]:
@@ -152,8 +158,7 @@ class Scene:
         return {}
 
     def _camera_entry(self, image_id: int) -> dict[str, Any]:
-        entry = self.cameras[image_id] if image_id in self.cameras else None
-        if not isinstance(entry, dict):
+        if image_id not in self.cameras or not isinstance(entry := self.cameras[image_id], dict):
             raise InputError(self.cameras.path, f"image {image_id} has no camera", "Restore that entry")
         return entry
 

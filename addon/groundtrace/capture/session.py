@@ -6,29 +6,25 @@ from pathlib import Path
 
 import blenderproc as bproc
 import bpy
-import numpy as np
 
 from ..dump.records import (
     CAPTURE,
-    Actor,
     Frame,
     FrameCamera,
     Model,
     frame_name,
-    identity_color,
-    point_to_dump,
-    to_dump,
 )
 from ..dump.writer import manifest_of, model_file, write_capture, write_frame, write_model
 from ..files import exclusive
-from ..recipe.plan import CAMERA_POLICY, Plan
+from ..recipe.plan import Plan
 from ..version import __version__
 from . import renderer
 from .chance import stream
 from .library import Template
 from .native import write_native
+from .shots import ClipShots, StillShots
 from .stage import BuiltScene, Stage
-from .viewpoints import find_viewpoint
+from .target import ClipTarget
 
 
 def generator_versions() -> dict[str, str]:
@@ -43,23 +39,25 @@ class Session:
         bproc.init()
         renderer.configure(plan.recipe.render, threads, scratch)
         self._stage = Stage(plan)
+        self._target = ClipTarget(plan.models[-1]) if plan.recipe.clip else None
         self._config_sha256 = plan.capture().config_sha256
         self._model_files = self._declare_models()
 
     def _declare_models(self) -> dict[Template, str]:
         """Every Blender arrives at the same files, and the first to get here writes them."""
-        capture, files = self._plan.capture(), dict[Template, str]()
+        capture, files, target = self._plan.capture(), dict[Template, str](), self._target
         with exclusive(self._work / "capture.lock", self._dump, wait=True):
             is_first = not (self._dump / CAPTURE).exists()
-            for template in self._stage.templates:
+            for template in [*self._stage.templates, *([target.template] if target else [])]:
                 source = template.source
-                file = model_file(source.obj_id, sum(model.obj_id is None for model in capture.models))
+                obj_id = None if target and target.deforms and template is target.template else source.obj_id
+                file = model_file(obj_id, sum(model.obj_id is None for model in capture.models))
                 if file not in files.values():
                     model = Model(
                         file=file,
                         name=source.name,
                         label_id=source.label_id,
-                        obj_id=source.obj_id,
+                        obj_id=obj_id,
                         symmetries=source.symmetries,
                     )
                     if is_first:
@@ -75,62 +73,55 @@ class Session:
         self, number: int, frames: Collection[int], native: Path | None, frame_done: Callable[[], None]
     ) -> None:
         """Renders these frames of the scene. With `native`, BlenderProc's writer then writes all of it there."""
-        plan, started = self._plan, time.perf_counter()
+        plan, started, file_of = self._plan, time.perf_counter(), self._model_files.__getitem__
         with self._stage.scene(number) as scene:
-            actors = self._actors(scene)
-            population = scene.population
-            targets = [actor.solid for actor in population.actors if actor.template.source.label is not None]
-            timings = {"scene_s": round(time.perf_counter() - started, 3)}
+            shots = (
+                ClipShots(plan, scene, file_of, self._target, self._dump)
+                if self._target
+                else StillShots(plan, scene, file_of)
+            )
+            scene_s = round(time.perf_counter() - started, 3)
             for index in sorted(frames):
-                started = time.perf_counter()
-                name = frame_name(number * plan.frames_per_scene + index)
-                rng = stream(plan.recipe.seed, number, "view", index)
-                view = find_viewpoint(plan, population.solids, targets, rng, name)
-                validated = time.perf_counter()
-                renderer.aim(plan.camera, view.world_from_camera)
-                buffers = renderer.render(self._scratch, int(rng.integers(2**31)))
-                frame = Frame(
-                    id=name,
-                    scene=number,
-                    index=index,
-                    seed=plan.recipe.seed,
-                    config_sha256=self._config_sha256,
-                    camera=FrameCamera.of(plan.camera, view.world_from_camera, view.zone, CAMERA_POLICY),
-                    viewpoint_validation=view.validation,
-                    actors=actors,
-                    env=scene.env,
-                    timings=timings
-                    | {
-                        "viewpoint_s": round(validated - started, 3),
-                        "render_s": round(time.perf_counter() - validated, 3),
-                    },
-                )
-                manifest = manifest_of(frame, population.requested, population.candidates)
-                write_frame(
-                    self._dump,
-                    self._work / "frames",
-                    frame,
-                    manifest,
-                    buffers.rgb_png,
-                    buffers.identity,
-                    buffers.depth_m,
-                )
+                self._render_frame(scene, shots, index, scene_s)
                 frame_done()
             if native:
                 write_native(self._dump, scene, plan, self._work, native)
 
-    def _actors(self, scene: BuiltScene) -> list[Actor]:
-        return [
-            Actor(
-                name=actor.solid.name,
-                label=actor.template.source.label,
-                label_id=actor.template.source.label_id,
-                pos=point_to_dump(actor.solid.world_from_local[:3, 3]),
-                world_from_model=to_dump(np.array(actor.solid.world_from_local)),
-                color=identity_color(index),
-                model=self._model_files[actor.template],
-                spawn=actor.candidate.id,
-                ground=actor.ground,
-            )
-            for index, actor in enumerate(scene.population.actors)
-        ]
+    def _render_frame(self, scene: BuiltScene, shots: StillShots, index: int, scene_s: float) -> None:
+        seed, started = self._plan.recipe.seed, time.perf_counter()
+        name, rng = (
+            frame_name(scene.number * self._plan.frames_per_scene + index),
+            stream(seed, scene.number, "view", index),
+        )
+        shot = shots.prepare(index, name, rng)
+        prepared = time.perf_counter()
+        renderer.aim(shot.camera, shot.world_from_camera)
+        buffers = renderer.render(self._scratch, int(rng.integers(2**31)))
+        frame = Frame(
+            id=name,
+            scene=scene.number,
+            index=index,
+            seed=seed,
+            config_sha256=self._config_sha256,
+            camera=FrameCamera.of(shot.camera, shot.world_from_camera, shot.zone, shot.policy),
+            viewpoint_validation=shot.validation,
+            actors=shot.actors,
+            env=scene.env,
+            timings={
+                "scene_s": scene_s,
+                "viewpoint_s": round(prepared - started, 3),
+                "render_s": round(time.perf_counter() - prepared, 3),
+            },
+            clip=shot.clip,
+            scene_files_sha256=shot.scene_files_sha256,
+        )
+        manifest = manifest_of(frame, shot.requested, shot.candidates)
+        write_frame(
+            self._dump,
+            self._work / "frames",
+            frame,
+            manifest,
+            buffers.rgb_png,
+            buffers.identity,
+            buffers.depth_m,
+        )

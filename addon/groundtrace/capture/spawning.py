@@ -217,11 +217,15 @@ def _footprint_overlap(a: Solid, b: Solid) -> float:
     return float(shared[:2].prod() / min(np.ptp(solid.bounds, axis=0)[:2].prod() for solid in (a, b)))
 
 
+def colliders_of(scenery: Sequence[Scenery], actors: Sequence[Spawned]) -> list[Collider]:
+    fixed = [*scenery, *(Scenery.of(actor.solid) for actor in actors)]
+    return [collider for part in fixed for collider in part.colliders]
+
+
 def _let_fall(falling: list[Spawned], scenery: Sequence[Scenery], population: Population) -> None:
-    colliders = [collider for part in scenery for collider in part.colliders]
-    for actor in population.actors:
-        if actor.group.zone.placement != "physics":
-            colliders.append(Collider(actor.template.shape.mesh, actor.solid.world_from_local, convex=False))
+    colliders = colliders_of(
+        scenery, [actor for actor in population.actors if actor.group.zone.placement != "physics"]
+    )
     poses = settle([Body(actor.template.hull, actor.solid.world_from_local) for actor in falling], colliders)
     lowest = min((solid.bounds[0, 2] for solid in population.solids.all), default=np.inf)
     for actor, world_from_model in zip(falling, poses, strict=True):

@@ -107,9 +107,8 @@ class Stage:
                 and actor.group.zone.placement != "free"
                 for actor in actors
             )
-            if (
-                len(actors) < qa.min_placed_fraction * population.requested
-                or targets < qa.min_visible_targets
+            if len(actors) < qa.min_placed_fraction * population.requested or (
+                targets < qa.min_visible_targets and not plan.recipe.clip
             ):
                 refusals = Counter(c.reason for c in population.candidates if c.reason)
                 problem = f"{len(actors)} of {population.requested} instances were placed, {targets} of them labelled"

@@ -63,7 +63,7 @@ def _add_labelling(parser: ArgumentParser, drop: str) -> None:
     _add_dropping(parser, drop)
 
 
-def _add_dataset_reading(parser: ArgumentParser) -> None:
+def _add_selection(parser: ArgumentParser) -> None:
     for kind in ("split", "scene", "sensor"):
         parser.add_argument(
             f"--{kind}s",
@@ -74,6 +74,10 @@ def _add_dataset_reading(parser: ArgumentParser) -> None:
             metavar="A,B",
             help=f"only these {kind}s",
         )
+
+
+def _add_dataset_reading(parser: ArgumentParser) -> None:
+    _add_selection(parser)
     parser.add_argument(
         "--models", type=Path, metavar="DIR", help="the models (default: the full-resolution set)"
     )
@@ -168,6 +172,101 @@ def _undo(parser: ArgumentParser) -> None:
     )
 
 
+def _export(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "source", type=Path, metavar="RUN_OR_DUMP", help="also a pack, or for coco and yolo a BOP dataset"
+    )
+    formats = "bop, bop-webdataset, coco, yolo, yolo-seg, yolo-obb, yolo-pose, pack, tracks or tapvid3d"
+    parser.add_argument("--format", required=True, type=str.lower, help=formats)
+    parser.add_argument(
+        "--out", required=True, type=Path, metavar="DIR", help="a new folder, or that of an unfinished export"
+    )
+    _add_labelling(parser, "invisible")
+    parser.add_argument(
+        "--val", type=float, metavar="SHARE", help="of the scenes (default: 0.2 for coco and yolo, else 0)"
+    )
+    parser.add_argument("--test", type=float, default=0.0, metavar="SHARE", help="of the scenes (default: 0)")
+    parser.add_argument(
+        "--classes",
+        type=_names,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="keep only these, by name or id",
+    )
+    parser.add_argument(
+        "--min-visible",
+        type=float,
+        default=0.0,
+        metavar="SHARE",
+        help="leave out instances less visible than this",
+    )
+    parser.add_argument(
+        "--min-pixels",
+        type=_at_least(0),
+        default=1,
+        metavar="N",
+        help="leave out instances with fewer pixels",
+    )
+    parser.add_argument(
+        "--boxes",
+        choices=("visible", "amodal"),
+        default="visible",
+        help="for coco and yolo (default: visible)",
+    )
+    parser.add_argument(
+        "--points", type=_at_least(1), default=256, metavar="N", help="how many to track (default: 256)"
+    )
+    parser.add_argument(
+        "--seed", type=_at_least(0), default=0, metavar="N", help="chooses the tracked points"
+    )
+    _add_selection(parser)
+    _add_workers(parser)
+
+
+def _check(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "path", type=Path, help="a BOP dataset, split or scene, a run, a dump, a track sample or a zip"
+    )
+    parser.add_argument("--json", action="store_true", help="print every finding as JSON")
+    parser.add_argument(
+        "--deep", action="store_true", help="decode every file and draw the models; needs OpenGL"
+    )
+    parser.add_argument("--strict", action="store_true", help="count warnings as errors")
+    _add_dataset_reading(parser)
+    _add_workers(parser, cluster=False)
+
+
+def _repair(parser: ArgumentParser) -> None:
+    _add_editing(parser, dry_run=True)
+    _add_dropping(
+        parser, None, "apply this rule to every image (default: outside, in mismatched images only)"
+    )
+    _add_workers(parser, cluster=False)
+
+
+def _trace(parser: ArgumentParser) -> None:
+    parser.add_argument("export", type=Path)
+    parser.add_argument(
+        "--image", required=True, metavar="ID", help="an image's id or file name; in BOP also SCENE/ID"
+    )
+    parser.add_argument(
+        "--index", required=True, type=_at_least(0), metavar="K", help="which of its labels, from 0"
+    )
+    parser.add_argument(
+        "--scene", type=_at_least(0), metavar="N", help="in BOP (default: the first that has the image)"
+    )
+    parser.add_argument("--dump", type=Path, metavar="DIR", help="the dump, if it or the export has moved")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _report(parser: ArgumentParser) -> None:
+    parser.add_argument("path", type=Path, help="a run, a dump, a BOP dataset or a track sample")
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE.html")
+    parser.add_argument("--deep", action="store_true", help="base the verdict on `check --deep`")
+    _add_workers(parser, cluster=False)
+
+
 def _compare(parser: ArgumentParser) -> None:
     parser.add_argument("a", type=Path, metavar="A")
     parser.add_argument("b", type=Path, metavar="B")
@@ -192,7 +291,10 @@ _COMMANDS = (
         _generate,
         "Render a recipe into a dump and a BOP dataset, or continue such a run.",
     ),
+    ("export", "exporting", _export, "Derive a dataset from a dump, without Blender."),
     ("annotate", "editing", _annotate, "Regenerate the masks, gt_info and COCO files of any BOP dataset."),
+    ("check", "auditing", _check, "Say what is wrong with a dataset or a dump, and why. Never writes."),
+    ("repair", "editing", _repair, "Bring a BOP dataset's files back into agreement."),
     ("undo", "editing", _undo, "Take back the latest in-place annotate or repair."),
     (
         "compare",
@@ -200,6 +302,8 @@ _COMMANDS = (
         _compare,
         "Compare two BOP datasets, and tell expected differences from the rest.",
     ),
+    ("trace", "auditing", _trace, "Follow one label back to its actor, spawn decision and seed."),
+    ("report", "auditing", _report, "Write one HTML page on a dump, a BOP dataset or a track sample."),
     ("doctor", "rendering", _add_blender, "Say what this machine has, and how to get what it lacks."),
     (
         "install-runtime",

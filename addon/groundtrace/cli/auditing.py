@@ -1,12 +1,78 @@
 """The commands that only read: check, compare, trace and report."""
 
 import json
+import sys
 from argparse import Namespace
+from dataclasses import asdict
 
-from ..audit import compare as comparing
-from .printing import count, print_notes, progress_bar
+import msgspec
 
-_EXAMPLES = 10
+from ..audit import check as checking, compare as comparing, report as reporting, trace as tracing
+from ..audit.findings import KINDS, CheckResult
+from .options import dataset_reading
+from .printing import count, print_fields, print_notes, progress_bar
+
+_EXAMPLES, _EXAMPLES_OF_A_CODE = 10, 3
+
+
+def check(arguments: Namespace) -> int:
+    options = checking.CheckOptions(
+        deep=arguments.deep, strict=arguments.strict, **dataset_reading(arguments)
+    )
+    with progress_bar() as progress:
+        result = checking.check(arguments.path, options=options, workers=arguments.workers, progress=progress)
+    if arguments.json:
+        sys.stdout.buffer.write(
+            msgspec.json.encode({"findings": result.findings, "images": result.images}) + b"\n"
+        )
+        return int(not result.ok)
+    for code, findings in result.by_code().items():
+        print(f"{findings[0].severity} {code} ({len(findings):,})")
+        for found in findings[:_EXAMPLES_OF_A_CODE]:
+            print(f"  {found.place}: {found.message}")
+        if findings[_EXAMPLES_OF_A_CODE:]:
+            print(f"  and {len(findings) - _EXAMPLES_OF_A_CODE:,} more; --json lists all")
+        print(f"  {KINDS[code].remedy}.\n" if findings[0].severity != "info" else "")
+    print(_verdict(result))
+    return int(not result.ok)
+
+
+def _verdict(result: CheckResult) -> str:
+    counts = result.severities()
+    return f"{count(counts['error'], 'error')} and {count(counts['warning'], 'warning')} in {count(result.images, 'image')}."
+
+
+def report(arguments: Namespace) -> int:
+    with progress_bar() as progress:
+        result = reporting.report(
+            arguments.path, arguments.out, deep=arguments.deep, workers=arguments.workers, progress=progress
+        )
+    print(f"Wrote {arguments.out}: {_verdict(result)}")
+    return int(not result.ok)
+
+
+def trace(arguments: Namespace) -> int:
+    found = tracing.trace(
+        arguments.export, arguments.image, arguments.index, scene=arguments.scene, dump=arguments.dump
+    )
+    if arguments.json:
+        print(json.dumps(asdict(found), indent=1, default=str))
+        return 0
+    spawn, ground = found.spawn, found.ground
+    refusals = f", after refusals for {', '.join(found.refused_before)}" if found.refused_before else ""
+    print(f"Label {arguments.index} of image {found.image}")
+    print_fields(
+        frame=f"{found.frame} in {found.dump}",
+        colour=f"RGB {found.color}, on {count(found.pixels, 'pixel')} of seg.png",
+        actor=f"{found.actor}, of class {found.label}, with the mesh {found.model}",
+        ground=f"{1000 * ground['clearance_m']:.2f} mm over {ground['surface']}"
+        if ground["hit"]
+        else "nothing beneath",
+        spawn=f"candidate {spawn['id']} ({spawn['placement']}, zone {spawn['zone']}), accepted at attempt {spawn['attempt']}{refusals}",
+        scene=str(found.scene),
+        seed=f"{found.seed}, with the recipe {found.recipe} (configuration {found.config_sha256[:12]})",
+    )
+    return 0
 
 
 def compare(arguments: Namespace) -> int:

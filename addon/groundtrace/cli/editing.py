@@ -3,10 +3,11 @@
 import time
 from argparse import Namespace
 
-from ..labels import annotate as annotating
-from ..labels import editing
+from ..labels import annotate as annotating, editing
 from .options import dataset_reading, labelling, workers_of
 from .printing import by_reason, count, print_fields, print_notes, progress_bar
+
+_IMAGES_SHOWN = 10
 
 
 def annotate(arguments: Namespace) -> int:
@@ -34,6 +35,38 @@ def annotate(arguments: Namespace) -> int:
         dropped=by_reason(result.dropped),
         renderer=result.renderer,
     )
+    print_notes(result.notes)
+    return 0
+
+
+def repair(arguments: Namespace) -> int:
+    from ..audit.repair import repair
+    from ..audit.repair_plan import RepairOptions
+
+    options = RepairOptions(
+        drop=arguments.drop,
+        margin_px=arguments.margin,
+        include_test=arguments.include_test,
+        **dataset_reading(arguments),
+    )
+    with progress_bar() as progress:
+        result = repair(
+            arguments.dataset,
+            arguments.out,
+            in_place=arguments.in_place,
+            dry_run=arguments.dry_run,
+            options=options,
+            workers=arguments.workers,
+            progress=progress,
+        )
+    for image in result.repaired if arguments.dry_run else result.repaired[:_IMAGES_SHOWN]:
+        steps = [f"drop pose {index} ({reason})" for index, reason in image.dropped.items()]
+        steps += [f"rebuild row {index}" for index in image.rebuilt_rows]
+        print(
+            f"{image.scene}, image {image.image}, {image.cause}: {', '.join(steps) or 'put the labels back with their poses'}"
+        )
+    print(f"{'Would repair' if arguments.dry_run else 'Repaired'} {count(len(result.repaired), 'image')}.")
+    print_fields(dataset=result.dataset, dropped=by_reason(result.dropped))
     print_notes(result.notes)
     return 0
 

@@ -26,9 +26,13 @@ def labelling(arguments: Namespace) -> dict[str, Any]:
     }
 
 
+def selection(arguments: Namespace) -> Selection:
+    return Selection(arguments.splits, arguments.scenes, arguments.sensors)
+
+
 def dataset_reading(arguments: Namespace) -> dict[str, Any]:
     return {
-        "selection": Selection(arguments.splits, arguments.scenes, arguments.sensors),
+        "selection": selection(arguments),
         "models": arguments.models,
         "model_unit": arguments.model_unit,
         "pose_unit": arguments.pose_unit,

@@ -48,12 +48,8 @@ def write_model(root: Path, model: Model, mesh_m: Mesh) -> None:
     model.files_sha256 = {file.relative_to(root).as_posix(): file_sha256(file) for file in written}
 
 
-def model_file(obj_id: int | None, distractors_so_far: int) -> str:
-    return (
-        f"models/distractor_{distractors_so_far:06d}.ply"
-        if obj_id is None
-        else f"models/obj_{obj_id:06d}.ply"
-    )
+def model_file(obj_id: int | None, others_so_far: int) -> str:
+    return f"models/other_{others_so_far:06d}.ply" if obj_id is None else f"models/obj_{obj_id:06d}.ply"
 
 
 def manifest_of(frame: Frame, requested: int, candidates: Sequence[Candidate]) -> Manifest:

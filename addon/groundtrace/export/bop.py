@@ -1,8 +1,9 @@
-"""The BOP format. Each scene of the dump becomes one scene of `train_pbr`."""
+"""The BOP format. Each scene of the dump becomes one BOP scene."""
 
 import shutil
 from collections import Counter as Tally
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,18 @@ from ..bop.layout import Stream
 from ..bop.logs import drop_record, log_bytes, read_runs
 from ..bop.models import INFO_NAME, info_entry
 from ..bop.scene import camera_entry, gt_row, root_camera
-from ..dump.reader import Dump
-from ..dump.records import RGB, Frame
+from ..dump.reader import Dump, frame_number
+from ..dump.records import RGB
 from ..files import content_sha256, json_bytes
 from ..geometry.mesh_files import read_mesh, write_ply
 from ..geometry.poses import BLENDER_FROM_NED
-from ..labels.image import ImageLabels, LabelOptions, MaskFolders, write_labels
+from ..labels.frames import draw_labelled
+from ..labels.image import ImageLabels, MaskFolders, write_labels
+from ..visibility.masks import InstanceMasks
 from ..workers import IN_THIS_PROCESS, Pool
-from .frames import rigid_targets, strays_from_pose
+from .options import ExportOptions, Job, Splitter
 from .output import Output
 from .summary import Summary
-
-SPLIT = "train_pbr"
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,42 @@ class SceneTask:
     scene: int
     frame_ids: list[str]
     output: Output
-    options: LabelOptions
+    options: ExportOptions
+    split: str = "train_pbr"
 
 
 @dataclass(frozen=True)
-class WrittenFrame:
+class BopFrame:
     labels: ImageLabels
     camera: dict[str, Any]
     gt_rows: list[dict[str, Any]]
     """Dropped poses included."""
-    actors: list[int]
-    """The index in the frame of each pose that stays."""
-    notes: list[str]
+    masks: list[InstanceMasks]
+    depth_png: bytes
+    link: dict[str, Any]
+    summary: Summary
+
+
+def split_folders(options: ExportOptions) -> Iterator[str]:
+    splitter = Splitter(options.val or 0.0, options.test)
+    while True:
+        yield f"{splitter.next()}_pbr"
+
+
+def write(job: Job) -> Summary:
+    dump, summary = job.from_dump.dump, Summary()
+    scenes = zip(job.from_dump.frames.items(), split_folders(job.options), strict=False)
+    tasks = [SceneTask(dump, scene, ids, job.output, job.options, split) for (scene, ids), split in scenes]
+    write_root(dump, job.output)
+    if len(tasks) >= 4 * job.pool.size:
+        for part in job.pool.map(write_scene, tasks):
+            summary.add(part)
+            job.counter.step(part.images)
+    else:  # too few scenes to keep the workers busy, so they share out the frames
+        for task in tasks:
+            summary.add(write_scene(task, job.pool, job.counter.step))
+    summary.splits = dict(Tally(task.split for task in tasks))
+    return summary
 
 
 def preferred_depth_scale(dump: Dump) -> float:
@@ -75,12 +100,17 @@ def write_root(dump: Dump, output: Output) -> None:
         unit.write(output.root / "camera.json", json_bytes(root_camera(camera, preferred_depth_scale(dump))))
 
 
-def write_scene(task: SceneTask, pool: Pool = IN_THIS_PROCESS) -> Summary:
+def write_scene(
+    task: SceneTask, pool: Pool = IN_THIS_PROCESS, step: Callable[[int], None] = lambda _: None
+) -> Summary:
     dump, output = task.dump, task.output
-    stream = Stream(output.root, output.root / SPLIT / f"{task.scene:06d}")
+    stream = Stream(output.root, output.root / task.split / f"{task.scene:06d}")
     source = content_sha256([dump.frame(frame_id).sha256 for frame_id in task.frame_ids])
-    relabelled = any(run["command"] != "export" for run in read_runs(stream))
+    relabelled = any(
+        run["command"] != "export" for run in read_runs(stream)
+    )  # by annotate or repair, on purpose
     if facts := output.finished(stream.label, source, trust=relabelled):
+        step(len(task.frame_ids))
         return Summary.from_facts(facts)
 
     with output.unit(stream.label, source) as unit:
@@ -93,69 +123,84 @@ def write_scene(task: SceneTask, pool: Pool = IN_THIS_PROCESS) -> Summary:
             for model in dump.capture.models:
                 if model.obj_id is not None and model.label_id is not None:
                     coco.declare(model.obj_id, classes[model.label_id])
-            tasks = [(dump, frame_id, staged, task.options) for frame_id in task.frame_ids]
-            for frame_id, written in zip(task.frame_ids, pool.map(_write_frame, tasks), strict=True):
-                labels, image_id = written.labels, written.labels.image_id
-                gt[image_id] = entry_text([written.gt_rows[index] for index in labels.kept])
-                info[image_id], cameras[image_id] = entry_text(labels.info_rows), entry_text(written.camera)
-                links[str(image_id)] = {"frame": frame_id, "actors": written.actors}
+            for frame in pool.map(_write_frame, [(dump, i, staged, task.options) for i in task.frame_ids]):
+                labels, image_id = frame.labels, frame.labels.image_id
+                gt[image_id] = entry_text([frame.gt_rows[index] for index in labels.kept])
+                info[image_id], cameras[image_id] = entry_text(labels.info_rows), entry_text(frame.camera)
+                links[f"{task.scene:06d}_{image_id:06d}"] = frame.link | {"label": stream.label}
                 if labels.dropped:
-                    drops[image_id] = drop_record(written.gt_rows, labels.dropped)
+                    drops[image_id] = drop_record(frame.gt_rows, labels.dropped)
                 coco.add_image(image_id, f"rgb/{image_id:06d}.png", labels.size)
                 coco.add(image_id, labels.segments)
-                summary.add(
-                    Summary(
-                        1, len(labels.kept), Tally(labels.dropped.values()), labels.renderer, written.notes
-                    )
-                )
+                summary.add(frame.summary)
+                step(1)
         for path, entries in ((staged.gt_file, gt), (staged.info_file, info), (staged.camera_file, cameras)):
             path.write_bytes(keyed_bytes(entries))
-        log = log_bytes([], "export", **asdict(task.options), renderer=summary.renderer, dropped=drops)
-        unit.write(stream.log_file, log)
-        unit.facts = summary.facts() | {"scene": task.scene, "links": links}
+        unit.write(
+            stream.log_file,
+            log_bytes([], "export", **task.options.labelling(), renderer=summary.renderer, dropped=drops),
+        )
+        unit.facts = summary.facts() | {"links": links}
     summary.notes += unit.notes
     return summary
 
 
-def _write_frame(task: tuple[Dump, str, Stream, LabelOptions]) -> WrittenFrame:
+def _write_frame(task: tuple[Dump, str, Stream, ExportOptions]) -> BopFrame:
     dump, frame_id, stream, options = task
+    frame = derive_frame(dump, frame_id, options, MaskFolders(stream.mask_folder, stream.visible_folder))
+    name = f"{frame.labels.image_id:06d}.png"
+    shutil.copyfile(dump.file(frame_id, RGB), stream.image_folder / name)
+    (stream.depth_folder / name).write_bytes(frame.depth_png)
+    return replace(frame, masks=[], depth_png=b"")
+
+
+def derive_frame(dump: Dump, frame_id: str, options: ExportOptions, folders: MaskFolders | None) -> BopFrame:
+    """With `folders`, it also writes the masks."""
     frame = dump.verified_frame(frame_id)
-    folders = MaskFolders(stream.mask_folder, stream.visible_folder)
-    shutil.copyfile(dump.file(frame_id, RGB), stream.image_folder / f"{frame.index:06d}.png")
-    written, depth = derive_frame(dump, frame, options, folders)
-    (stream.depth_folder / f"{frame.index:06d}.png").write_bytes(depth)
-    return written
-
-
-def derive_frame(
-    dump: Dump, frame: Frame, options: LabelOptions, folders: MaskFolders
-) -> tuple[WrittenFrame, bytes]:
-    """Writes the frame's masks. Returns its rows, and its depth image as a PNG."""
-    camera, depth_m, notes = frame.camera.pinhole, dump.depth_m(frame), []
-    preferred = preferred_depth_scale(dump)
+    camera, depth_m, preferred, notes = (
+        frame.camera.pinhole,
+        dump.depth_m(frame),
+        preferred_depth_scale(dump),
+        [],
+    )
     depth_scale = fitting_depth_scale(float(depth_m.max(where=np.isfinite(depth_m), initial=0)), preferred)
     if depth_scale != preferred:
         notes.append(
-            f"Some images reach beyond {preferred * 65.535:g} m, so their depth_scale in scene_camera.json is coarser"
-            f" than camera.json's {preferred:g}"
+            f"Some images reach beyond {preferred * 65.535:g} m, so their depth_scale in scene_camera.json is"
+            f" coarser than camera.json's {preferred:g}"
         )
+    labelled = draw_labelled(dump, frame, depth_m, options)
+    rigid = [drawn for drawn in labelled if not drawn.actor.deforming]
     notes += [
-        f"{a.label} deforms, so it has no BOP pose and is left out"
-        for a in frame.actors
-        if a.deforming and a.label
+        f"{d.actor.label} deforms, so it has no BOP pose and is left out"
+        for d in labelled
+        if d.actor.deforming
+    ]
+    notes += [
+        f"Pixels of {d.actor.label} lie beside its posed mesh; `check` lists them"
+        for d in rigid
+        if d.strays_from_pose
     ]
 
-    targets = rigid_targets(dump, frame, depth_m, options.profile, options.delta_mm)
-    actors = [frame.actors[index] for index in targets.indices]
-    for actor, masks in zip(actors, targets.masks, strict=True):
-        if strays_from_pose(masks):
-            notes.append(
-                f"Some pixels of {actor.label} lie beside its posed mesh; `groundtrace check` on the dump lists them"
-            )
-    obj_ids = [dump.model_of(frame, actor).obj_id or 0 for actor in actors]
-    labels = write_labels(frame.index, camera, obj_ids, targets.instances, targets.masks, options, folders)
-    rows = [gt_row(obj_id, i.camera_from_model) for obj_id, i in zip(obj_ids, targets.instances, strict=True)]
-    # BOP's world is Blender's, as in BlenderProc's own output.
-    entry = camera_entry(camera, depth_scale, frame.camera.camera_from_world @ BLENDER_FROM_NED)
-    kept = [targets.indices[index] for index in labels.kept]
-    return WrittenFrame(labels, entry, rows, kept, notes), depth_png(depth_m, depth_scale)
+    classes, filtered = options.kept_classes({c.id: c.name for c in dump.capture.classes}), {}
+    for index, drawn in enumerate(rigid):
+        pixels = drawn.masks.visible.count
+        if reason := options.filter_reason(
+            drawn.actor.label_id in classes, pixels, pixels / max(drawn.masks.canvas_count, 1)
+        ):
+            filtered[index] = reason
+    obj_ids = [dump.model_of(frame, drawn.actor).obj_id or 0 for drawn in rigid]
+    instances, masks = [drawn.instance for drawn in rigid], [drawn.masks for drawn in rigid]
+    labels = write_labels(frame.index, camera, obj_ids, instances, masks, options, folders, filtered)
+    link = {"frame": frame.id, "frame_sha256": frame.sha256, "number": frame_number(frame.id)}
+    return BopFrame(
+        labels,
+        # BOP's world is Blender's, as in BlenderProc's own output.
+        camera_entry(camera, depth_scale, frame.camera.camera_from_world @ BLENDER_FROM_NED),
+        [gt_row(obj_id, i.camera_from_model) for obj_id, i in zip(obj_ids, instances, strict=True)],
+        [masks[index] for index in labels.kept],
+        depth_png(depth_m, depth_scale),
+        link
+        | {"scene_id": frame.scene, "im_id": frame.index, "indices": [rigid[k].index for k in labels.kept]},
+        Summary(1, len(labels.kept), Tally(labels.dropped.values()), labels.renderer, notes),
+    )

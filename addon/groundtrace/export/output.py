@@ -9,21 +9,10 @@ from typing import Any
 
 from ..bop.edits import Change, still_match
 from ..bop.layout import LOG_FOLDER, STATE_FOLDER
+from ..bop.provenance import FORMAT_VERSION, RECORD_NAME, read_record, unit_record
 from ..errors import InputError
 from ..files import exclusive, read_json, remove, require_new_folder, set_aside, tree_sha256, write_json
 from ..version import __version__
-
-RECORD_NAME = "groundtrace_export.json"
-FORMAT_VERSION = 1
-
-
-def read_record(root: Path) -> dict[str, Any]:
-    record = read_json(root / RECORD_NAME)
-    if not isinstance(record, dict) or record.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            root / RECORD_NAME, "a newer groundtrace wrote it, or it is damaged", "Upgrade groundtrace"
-        )
-    return record
 
 
 class Unit(Change):
@@ -62,18 +51,10 @@ class Output:
         record = read_record(self.root) | {"complete": True, "groundtrace": __version__, "source": place}
         write_json(self.root / RECORD_NAME, record | facts)
 
-    def _unit_record(self, name: str) -> Path:
-        return self.root / LOG_FOLDER / "export" / f"{name}.json"
-
-    def units(self) -> Iterator[dict[str, Any]]:
-        """The facts of every finished unit."""
-        for path in sorted(self._unit_record("").parent.rglob("*.json")):
-            yield read_json(path)["facts"]
-
     def finished(self, name: str, source_sha256: str, *, trust: bool = False) -> dict[str, Any] | None:
         """The unit's facts, if it was made from this source and its files are as they were written."""
         with suppress(InputError, KeyError, TypeError):
-            record = read_json(self._unit_record(name))
+            record = read_json(unit_record(self.root, name))
             if record["source_sha256"] == source_sha256 and (
                 trust or still_match(self.root, record["files"])
             ):
@@ -98,7 +79,8 @@ class Output:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 (staging / relative).rename(target)
             write_json(
-                self._unit_record(name), {"source_sha256": source_sha256, "files": files, "facts": unit.facts}
+                unit_record(self.root, name),
+                {"source_sha256": source_sha256, "files": files, "facts": unit.facts},
             )
         finally:
             remove(staging)

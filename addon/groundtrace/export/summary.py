@@ -15,6 +15,8 @@ class Summary:
     """How many instances were left out, by reason."""
     renderer: str = ""
     notes: list[str] = field(default_factory=list)
+    splits: dict[str, int] = field(default_factory=dict)
+    """How many scenes each split has."""
 
     def add(self, other: "Summary") -> None:
         self.images += other.images

@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter as Tally
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import cycle, groupby, islice
 from os import PathLike
 from pathlib import Path
@@ -58,7 +58,7 @@ def annotate(
     out: str | PathLike[str] | None = None,
     *,
     in_place: bool = False,
-    options: AnnotateOptions = AnnotateOptions(),  # noqa: B008
+    options: AnnotateOptions = AnnotateOptions(),
     workers: Workers = None,
     progress: Progress = silent,
 ) -> AnnotateResult:
@@ -69,7 +69,10 @@ def annotate(
     result = AnnotateResult(Path(out).absolute() if out else found.root, models.folder)
     streams, result.notes = editable_streams(found, options.selection, options.include_test)
 
-    job = _facts(options) | {"streams": [stream.label for stream in streams], "models": str(models.folder)}
+    job = options.labelling() | {
+        "streams": [stream.label for stream in streams],
+        "models": str(models.folder),
+    }
     job["units"] = [options.model_unit, options.pose_unit]
     with open_editor(found, out, "annotate", job, progress) as editor:
         counts = {stream: _read_through(source, stream) for stream in streams}
@@ -95,10 +98,6 @@ def annotate(
                     }
                     result.notes += sensor_disagreement(found, drops)
     return result
-
-
-def _facts(options: LabelOptions) -> dict[str, Any]:
-    return {name: value for name, value in asdict(options).items() if name in LabelOptions.__annotations__}
 
 
 def _read_through(source: Source, stream: Stream) -> int:
@@ -161,7 +160,7 @@ def _annotate_stream(
     change.write(stream.info_file, scene.info.edited(info))
     if gt:
         change.write(stream.gt_file, scene.gt.edited(gt))
-    facts = _facts(options) | {"model_unit": reader.model_unit, "pose_unit": reader.pose_unit}
+    facts = options.labelling() | {"model_unit": reader.model_unit, "pose_unit": reader.pose_unit}
     facts |= {"models": reader.models.folder.name, "renderer": renderer, "dropped": drops}
     change.write(stream.log_file, log_bytes(read_runs(stream), "annotate", **facts))
     return {image_id: [entry["index"] for entry in record["removed"]] for image_id, record in drops.items()}

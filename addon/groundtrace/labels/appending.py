@@ -1,7 +1,7 @@
 """Adds rendered frames to a BOP dataset, a chunk at a time. A call's frames are added whole or not at all."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +111,7 @@ def _append_to_chunk(
     facts["too_far"] = {frame.view.image_id: frame.ignored for frame in frames if frame.ignored}
     if settings.labels and (labelled := [labels for labels in all_labels if labels]):
         _append_coco(stream, labelled, settings, change)
-        facts |= asdict(settings.labels) | {"renderer": labelled[0].renderer, "dropped": drops}
+        facts |= settings.labels.labelling() | {"renderer": labelled[0].renderer, "dropped": drops}
     change.write(stream.log_file, log_bytes(read_runs(stream), "write_bop", **facts))
 
 

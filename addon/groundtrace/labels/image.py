@@ -1,7 +1,7 @@
 """One image's labels: which poses stay, and their masks, info rows and COCO segments."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -40,6 +40,10 @@ class LabelOptions:
         for name in ("margin_px", "delta_mm"):
             if not 0 <= getattr(self, name) < 1e9:
                 raise InputError(name, f"it is {getattr(self, name)}", "Give a number of at least 0")
+
+    def labelling(self) -> dict[str, Any]:
+        """These four settings alone, as logs record them."""
+        return {setting.name: getattr(self, setting.name) for setting in fields(LabelOptions)}
 
 
 @dataclass(frozen=True)
@@ -101,23 +105,27 @@ def write_labels(
     instances: Sequence[Instance],
     masks: Sequence[InstanceMasks],
     options: LabelOptions,
-    folders: MaskFolders,
+    folders: MaskFolders | None,
+    filtered: Mapping[int, str] | None = None,
 ) -> ImageLabels:
-    """Writes both masks of each instance that stays, under its new index."""
+    """Writes both masks of each instance that stays, under its new index. `filtered` names more to drop."""
     size = camera.width, camera.height
     labels = ImageLabels(image_id, size, [], {}, [], [], shared_rasterizer().name)
     for old_index, (obj_id, instance, found) in enumerate(zip(obj_ids, instances, masks, strict=True)):
-        if reason := drop_reason(instance, found, camera, options):
+        if reason := drop_reason(instance, found, camera, options) or (filtered or {}).get(old_index):
             labels.dropped[old_index] = reason
             continue
         index, row = len(labels.kept), info_row(found)
         labels.kept.append(old_index)
         labels.info_rows.append(row)
-        name, encoded = folders.names.of(image_id, index), mask_png(found.full, *size)
-        _write(folders.full, name, encoded)
-        _write(
-            folders.visible, name, encoded if found.visible is found.full else mask_png(found.visible, *size)
-        )
+        if folders:
+            name, encoded = folders.names.of(image_id, index), mask_png(found.full, *size)
+            _write(folders.full, name, encoded)
+            _write(
+                folders.visible,
+                name,
+                encoded if found.visible is found.full else mask_png(found.visible, *size),
+            )
         if found.visible.count:
             labels.segments.append(
                 Segment.of(index, obj_id, found.full, found.visible, row["visib_fract"], size)

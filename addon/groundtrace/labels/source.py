@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..bop.logs import last_logged, read_runs
+from ..bop.logs import last_logged
 from ..bop.models import MeshFile, Models
 from ..bop.scene import Scene
 from ..errors import InputError
@@ -23,7 +23,7 @@ class Source:
 
     def for_scene(self, scene: Scene) -> "SceneSource":
         """A unit that was not named is the one in the scene's log, or else BOP's millimetre."""
-        runs = read_runs(scene.stream)
+        runs = scene.runs
         units = (
             self.model_unit or last_logged(runs, "model_unit", "mm"),
             self.pose_unit or last_logged(runs, "pose_unit", "mm"),

@@ -19,7 +19,18 @@ from ..images import require_supported_size
 from ..schema import convert
 from .assets import ModelSource, TextureSet, existing, hdris_in, models_of, textures_in
 from .reading import REMEDY, find_recipe, read_recipe
-from .schema import MAX_ACTORS, CameraSection, Group, Material, Positive, Recipe, Side, SpawnZone, bounds
+from .schema import (
+    MAX_ACTORS,
+    CameraSection,
+    Group,
+    Material,
+    Positive,
+    Recipe,
+    Side,
+    SpawnZone,
+    Target,
+    bounds,
+)
 
 LENS_DISTORTION = (
     "lens distortion is switched on, and the labels are those of a pinhole camera",
@@ -59,10 +70,11 @@ class Plan(Struct, kw_only=True):
     hdris: list[str]
     textures: list[TextureSet]
     environment_sha256: str
+    """In a clip, the last of `models` is the target."""
 
     @property
     def frames_per_scene(self) -> int:
-        return self.recipe.frames
+        return self.recipe.frames * (len(self.recipe.clip.views) if self.recipe.clip else 1)
 
     def capture(self) -> Capture:
         """The dump's contract. It names files by their content, so it is the same on every machine."""
@@ -82,10 +94,14 @@ class Plan(Struct, kw_only=True):
             render=plain(recipe.render),
             qa=plain(recipe.qa),
             bop=plain(recipe.bop),
+            clip=plain(recipe.clip) | {"target": self.models[-1].label} if recipe.clip else None,
             scenes=recipe.scenes,
             classes=[Class(*item) for item in sorted(self.classes.items())],
             identity=Identity(
-                [identity_color(k) for k in range(sum(group.count[1] for group in self.groups))]
+                [
+                    identity_color(k)
+                    for k in range(sum(group.count[1] for group in self.groups) + bool(recipe.clip))
+                ]
             ),
         )
         capture.config_sha256 = content_sha256(capture.config)
@@ -107,6 +123,8 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides) -> Plan:
     if overrides.samples is not None:
         changes["render"] = {"samples": overrides.samples}
     recipe = read_recipe(path, changes)
+    if not recipe.classes and (overrides.models is not None or not recipe.clip):
+        raise InputError(path, "classes: at least one class is needed", REMEDY)
     if overrides.models is not None:
         recipe.classes = [_replacement(recipe.classes, Path(overrides.models), overrides.units)]
     elif overrides.units is not None:
@@ -155,11 +173,14 @@ def _check_names(recipe: Recipe, path: Path) -> None:
         ("spawn_zones", recipe.spawn_zones),
         ("camera.zones", recipe.camera.zones),
         ("environment.props", environment.props),
+        ("clip.views", recipe.clip.views if recipe.clip else []),
     ):
         for name, count in Counter(item.name for item in items).items():
             if count > 1:
                 raise InputError(path, f"{key}: the name `{name}` is used {count} times", REMEDY)
-    if not recipe.camera.zones:
+    if not recipe.spawn_zones and (recipe.classes or recipe.distractors):
+        raise InputError(path, "spawn_zones: at least one zone is needed", REMEDY)
+    if not recipe.camera.zones and not recipe.clip:
         raise InputError(path, "camera.zones: at least one zone is needed", REMEDY)
     for index, prop in enumerate(environment.props):
         if "textures" in prop.surface.pattern and not environment.textures:
@@ -233,7 +254,8 @@ def _resolve_groups(recipe: Recipe, path: Path) -> tuple[list[ModelSource], list
         raise InputError(
             path, f"count: {most} instances in a scene are past the limit of {MAX_ACTORS}", REMEDY
         )
-    if recipe.qa.min_visible_targets > (targets := sum(bounds(group.count)[1] for group in recipe.classes)):
+    targets = sum(bounds(group.count)[1] for group in recipe.classes)
+    if recipe.qa.min_visible_targets > targets and not recipe.clip:
         raise InputError(
             path, f"qa.min_visible_targets: a scene has at most {targets} labelled instances", REMEDY
         )
@@ -251,7 +273,7 @@ def _resolve_groups(recipe: Recipe, path: Path) -> tuple[list[ModelSource], list
             )
             one_class = group.name is not None or group.id is not None
             for model in found:
-                _check_size(model, zone, recipe, key)
+                _check_size(model, max(zone.size), recipe, key)
                 if section == "distractors":
                     model.label_id = None
                     continue
@@ -269,14 +291,33 @@ def _resolve_groups(recipe: Recipe, path: Path) -> tuple[list[ModelSource], list
                 )
             )
             models += found
+    if recipe.clip:
+        models.append(_target(recipe.clip.target, recipe, path))
     _number_classes([model for model in models if model.label is not None], path)
     return models, groups
 
 
-def _check_size(model: ModelSource, zone: SpawnZone, recipe: Recipe, key: str) -> None:
+def _target(target: Target, recipe: Recipe, path: Path) -> ModelSource:
+    group = Group(models=target.model, units=target.units, scale=target.scale, up=target.up)
+    model, *others = models_of(group, path, "clip.target")
+    if others:
+        raise InputError(
+            path, "clip.target.model: a clip has one target, and this folder has several models", REMEDY
+        )
+    _check_size(model, 0, recipe, "clip.target")
+    model.label, model.label_id = (
+        target.name or model.name,
+        model.label_id if target.id is None else target.id,
+    )
+    return model
+
+
+def _check_size(model: ModelSource, zone_size_m: float, recipe: Recipe, key: str) -> None:
     """A wrong unit is a factor of ten or more, and shows as a speck or as a model that dwarfs the scene."""
     distances = [distance for camera in recipe.camera.zones for distance in bounds(camera.distance_m)]
-    if model.diameter_m > 3 * max(*zone.size, *distances):
+    for view in recipe.clip.views if recipe.clip else ():
+        distances.append(math.dist(view.position, (0, 0, 0) if view.motion == "follow" else view.look_at))
+    if model.diameter_m > 3 * max(zone_size_m, *distances):
         cause = "far larger than its spawn zone and the camera's distance"
     elif model.diameter_m < min(distances) / 500:
         cause = f"a speck to a camera that is {min(distances):g} m away or more"

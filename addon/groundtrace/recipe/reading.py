@@ -115,7 +115,17 @@ def _plain(value: Any, budget: list[int]) -> Any:
 def _scalar(key: Any, value: Any) -> Any:
     if key in ("name", "zone") and isinstance(value, int | float):  # a part number as a name
         return str(value)
-    if key in ("units", "placement", "shape", "type", "up", "pattern", "order") and isinstance(value, str):
+    if key in (
+        "units",
+        "placement",
+        "shape",
+        "type",
+        "up",
+        "pattern",
+        "order",
+        "motion",
+        "kind",
+    ) and isinstance(value, str):
         return value.strip().lower()
     if key == "denoise" and isinstance(value, str):
         return {"yes": True, "on": True, "no": False, "off": False}.get(value.lower(), value)
@@ -129,6 +139,7 @@ def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
         return str(folder / Path(value.replace("\\", "/")).expanduser()) if isinstance(value, str) else value
 
     places = [(content.get(section), key) for section, keys in _PATH_KEYS.items() for key in keys]
+    places += [(clip.get("target"), "model")] if isinstance(clip := content.get("clip"), dict) else []
     for groups in (content.get("classes"), content.get("distractors")):
         places += [(group, "models") for group in groups] if isinstance(groups, list) else []
     for section, key in places:

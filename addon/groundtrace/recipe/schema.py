@@ -3,7 +3,7 @@
 Positions are metres in Blender's world, where z points up. A range is one number or [low, high].
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct, field
 
@@ -23,6 +23,17 @@ Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Fov = Annotated[float, Meta(ge=1, le=170)]
 Elevation = Annotated[float, Meta(ge=-90, le=90)]
 Kelvin = Annotated[float, Meta(ge=1500, le=15_000)]
+Kind = Literal[
+    "object_moving",
+    "object_static",
+    "robot_arm",
+    "robot_hand",
+    "pedestrian",
+    "vehicle",
+    "human_body",
+    "dynamic_surface",
+]
+KINDS = get_args(Kind)
 Pattern = Literal["plain", "wood", "concrete", "soil", "tiles", "textures"]
 
 Vector = tuple[Number, Number, Number]
@@ -188,6 +199,53 @@ class Bop(Section, kw_only=True):
     depth_scale: Positive = 0.1
 
 
+class Target(Section, kw_only=True):
+    model: str
+    name: Name | None = None
+    id: Annotated[int, Meta(ge=0, le=999_999)] | None = None
+    units: Unit | None = None
+    scale: Positive = 1.0
+    up: Literal["x", "y", "z"] | None = None
+
+
+class View(Section, kw_only=True):
+    name: Annotated[str, Meta(pattern=r"^[\w-]{1,64}$")]
+    motion: Literal["static", "translate", "arc", "follow"] = "static"
+    position: Vector
+    look_at: Vector = (0, 0, 0)
+    end_position: Vector | None = None
+    arc_deg: Number = 90.0
+    fov_deg: Fov | None = None
+
+    def __post_init__(self) -> None:
+        if (self.motion == "translate") != (self.end_position is not None):
+            raise ValueError("`end_position` goes with `motion: translate`")
+        if self.position == ((0, 0, 0) if self.motion == "follow" else self.look_at):
+            raise ValueError("`position` is the very point that the camera looks at")
+
+
+class DepthTest(Section, kw_only=True):
+    tol_rel: NotNegative = 0.005
+    tol_min_m: NotNegative = 0.002
+    tol_max_m: NotNegative = 0.05
+    near_m: NotNegative = 0.05
+
+    def __post_init__(self) -> None:
+        if self.tol_min_m > self.tol_max_m:
+            raise ValueError("`tol_min_m` is above `tol_max_m`")
+
+
+class Clip(Section, kw_only=True):
+    fps: Annotated[float, Meta(ge=0.1, le=1000)] = 15.0
+    target: Target
+    kind: Kind = "object_moving"
+    motion: Literal["path", "fall"] = "path"
+    path: Annotated[list[Vector], Meta(min_length=1)]
+    views: Annotated[list[View], Meta(min_length=1, max_length=64)]
+    depth_test: DepthTest = field(default_factory=DepthTest)
+    min_visible_px: Annotated[int, Meta(ge=1)] = 10
+
+
 class Recipe(Section, kw_only=True):
     version: int = FORMAT_VERSION
     extends: str | None = None
@@ -195,11 +253,12 @@ class Recipe(Section, kw_only=True):
     seed: Annotated[int, Meta(ge=0, le=2**53)] = 0
     scenes: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
     frames: Annotated[int, Meta(ge=1, le=100_000)] = 4
-    classes: Annotated[list[Group], Meta(min_length=1)]
+    classes: list[Group] = []
     distractors: list[Group] = []
-    spawn_zones: Annotated[list[SpawnZone], Meta(min_length=1)]
+    spawn_zones: list[SpawnZone] = []
     environment: Environment = field(default_factory=Environment)
     camera: CameraSection
     render: Render = field(default_factory=Render)
     qa: Qa = field(default_factory=Qa)
     bop: Bop = field(default_factory=Bop)
+    clip: Clip | None = None

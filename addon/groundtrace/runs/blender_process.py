@@ -72,7 +72,7 @@ class _Blender:
 
     def _listen(self) -> None:
         assert self._process.stdout
-        with self._process.stdout, open(self._process.stdout.fileno(), "rb", closefd=False) as lines:  # noqa: PTH123
+        with self._process.stdout, open(self._process.stdout.fileno(), "rb", closefd=False) as lines:
             for line in lines:
                 self._heard_at = time.monotonic()
                 if line.startswith(MESSAGE_MARK):

@@ -41,7 +41,7 @@ def generate(
     recipe: str | os.PathLike[str] = "tabletop",
     out: str | os.PathLike[str] | None = None,
     *,
-    options: GenerateOptions = GenerateOptions(),  # noqa: B008
+    options: GenerateOptions = GenerateOptions(),
     workers: Workers = None,
     progress: Progress = silent,
 ) -> GenerateResult:
@@ -61,6 +61,10 @@ def run_generate(
     if not 0 <= shard < shards:
         raise InputError("--shard", f"{shard}/{shards} is no shard", "Give I/N, with I from 0 to N - 1")
     plan = make_plan(recipe, options)
+    if options.native and plan.recipe.clip:
+        raise InputError(
+            "--native", "BlenderProc's writer has one camera, and a clip has several", "Leave it out"
+        )
     run = RunFolder(str(Path(out or _default_folder(plan)).absolute()))
     blenders = workers.size if isinstance(workers, Pool) else workers or len(options.gpus) or 1
     job = _job(

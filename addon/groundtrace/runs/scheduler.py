@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,10 @@ from typing import Any
 from ..dump.records import CAPTURE
 from ..errors import DiskFullError, GroundtraceError, InputError
 from ..export import bop
+from ..export.options import ExportOptions
 from ..export.output import Output
 from ..export.summary import Summary
 from ..files import exclusive, explain
-from ..labels.image import LabelOptions
 from ..progress import Counter, Progress
 from ..visibility.rasterizer import renderer_name
 from ..workers import Pool, lost_workers_explained
@@ -22,7 +22,7 @@ from . import resume
 from .blender_process import render_scene
 from .job import Job, RunFolder
 
-_LABELS = LabelOptions(drop="invisible")
+_LABELS = ExportOptions()
 _FAILURES_IN_A_ROW = 5
 
 RenderHere = Callable[[Job, int, Callable[[], None]], GroundtraceError | None]
@@ -48,7 +48,7 @@ def bop_output(run: RunFolder) -> Output:
 def _derive(job: Job, scene: int) -> Summary:
     run = job.run
     with exclusive(run.work / "capture.lock", run.root, wait=True):
-        bop_output(run).claim("bop", asdict(_LABELS), run.dump.capture.config_sha256)
+        bop_output(run).claim("bop", _LABELS.facts(), run.dump.capture.config_sha256)
     with exclusive(run.work / "locks" / f"derive-{scene:06d}", run.bop, wait=True):
         return bop.write_scene(bop.SceneTask(run.dump, scene, job.frame_ids(scene), bop_output(run), _LABELS))
 

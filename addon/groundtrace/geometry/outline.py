@@ -1,0 +1,48 @@
+"""A mask as one polygon, and as a rotated rectangle. Coordinates count from the image's corner."""
+
+import numpy as np
+
+from .camera import Box
+from .mask import Mask
+from .poses import Floats
+
+
+def polygon(mask: Mask) -> Floats:
+    """(N, 2): one closed outline. Separate pieces and holes are joined to it by bridges of no width."""
+    from contourpy import contour_generator
+    from scipy.spatial import KDTree
+
+    lines = contour_generator(z=np.pad(mask.pixels, 1).astype(float), line_type="Separate").lines(0.5)
+    outline, *rings = sorted((_corners(np.asarray(line)[:-1]) for line in lines), key=len, reverse=True)
+    for ring in rings:
+        distances, nearest = KDTree(outline).query(ring)
+        start = int(distances.argmin())
+        joint, ring = nearest[start], np.roll(ring, -start, axis=0)
+        outline = np.concatenate([outline[: joint + 1], ring, ring[:1], outline[joint:]])
+    return outline + np.array([mask.box.x0, mask.box.y0]) - 0.5
+
+
+def _corners(ring: Floats) -> Floats:
+    before, after = ring - np.roll(ring, 1, axis=0), np.roll(ring, -1, axis=0) - ring
+    return ring[before[:, 0] * after[:, 1] != before[:, 1] * after[:, 0]]
+
+
+def smallest_rectangle(mask: Mask, within: Box) -> Floats:
+    """(4, 2): the corners of the smallest rectangle around the pixels that stays inside `within`."""
+    from scipy.spatial import ConvexHull
+
+    rows = np.flatnonzero(mask.pixels.any(axis=1))
+    ends = mask.pixels[rows].argmax(axis=1), mask.pixels.shape[1] - mask.pixels[rows, ::-1].argmax(axis=1)
+    points = np.concatenate([np.column_stack([x, rows + down]) for x in ends for down in (0, 1)]) + np.array(
+        mask.box[:2], dtype=float
+    )
+    hull = points[ConvexHull(points).vertices]
+    # One side of the smallest rectangle lies along the hull. The upright one, tried first, always fits.
+    candidates = []
+    for x, y in [(1.0, 0.0), *(np.roll(hull, -1, axis=0) - hull)]:
+        axes = np.array([[x, y], [-y, x]]) / np.hypot(x, y)
+        (left, top), (right, bottom) = (hull @ axes.T).min(axis=0), (hull @ axes.T).max(axis=0)
+        corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]]) @ axes
+        if (corners >= np.array(within[:2]) - 1e-6).all() and (corners <= np.array(within[2:]) + 1e-6).all():
+            candidates.append(((right - left) * (bottom - top), corners))
+    return min(candidates, key=lambda candidate: candidate[0])[1]

@@ -1,0 +1,1 @@
+"""Samples of 3D point tracks: their visibility rule, and their reader."""

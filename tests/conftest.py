@@ -1,0 +1,41 @@
+"""Renders that many tests share. Each is made once, whichever process needs it first."""
+
+import os
+
+import filelock
+import pytest
+
+from support.commands import run
+
+# The tests run side by side, one on each core.
+os.environ.setdefault("LP_NUM_THREADS", "0")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    base = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+    def folder_made_by(name, make):
+        with filelock.FileLock(base / f"{name}.lock"):
+            if not (base / f"{name}.done").exists():
+                make(base / name)
+                (base / f"{name}.done").touch()
+        return base / name
+
+    return folder_made_by
+
+
+@pytest.fixture(scope="session")
+def tabletop_run(once):
+    """Three scenes of two frames, with BlenderProc's own output beside ours. Do not change it."""
+    options = ["--scenes", 3, "--frames", 2, "--resolution", "200x150", "--samples", 1, "--native"]
+    return once("tabletop", lambda folder: run("generate", "--out", folder, *options))
+
+
+@pytest.fixture(scope="session")
+def clip_run(once):
+    """The built-in clip, shorter and with odd sides. Do not change it."""
+    options = ["--frames", 12, "--resolution", "161x121", "--samples", 1]
+    return once("clip", lambda folder: run("generate", "clip", "--out", folder, *options))
