@@ -1,5 +1,6 @@
 #!/bin/sh
 # Installs the system libraries that Blender's wheel and EGL need, or names the command that does.
+# Arguments are programs to install as well.
 [ "$(uname)" = Linux ] || exit 0
 
 known=$(PATH="$PATH:/sbin:/usr/sbin" ldconfig -p)
@@ -8,6 +9,9 @@ for pair in libX11.so.6:libx11-6 libXi.so.6:libxi6 libXxf86vm.so.1:libxxf86vm1 l
     libXrender.so.1:libxrender1 libxkbcommon.so.0:libxkbcommon0 libSM.so.6:libsm6 libGL.so.1:libgl1 \
     libEGL.so.1:libegl1 libEGL_:libegl-mesa0; do
     case "$known" in *"${pair%:*}"*) ;; *) missing="$missing ${pair#*:}" ;; esac
+done
+for program in "$@"; do
+    command -v "$program" >/dev/null || missing="$missing $program"
 done
 if command -v dpkg >/dev/null && ! dpkg -s libgl1-mesa-dri >/dev/null 2>&1; then
     case "$known" in *libEGL_nvidia*) ;; *) missing="$missing libgl1-mesa-dri" ;; esac

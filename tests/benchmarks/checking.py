@@ -1,0 +1,28 @@
+"""`check` on the JSON of a large dataset."""
+
+import json
+import shutil
+
+from support.commands import GROUNDTRACE
+from support.paths import DATA
+
+from .measuring import measure
+
+
+def check(work):
+    print("\ncheck on scenes of 1,000 images with 20 poses each, JSON only")
+    shutil.copytree(DATA / "tabletop" / "models", work / "models")
+    shutil.copyfile(DATA / "tabletop" / "camera.json", work / "camera.json")
+    texts = {}
+    for name in ("scene_gt.json", "scene_gt_info.json", "scene_camera.json"):
+        entries = json.loads((DATA / "tabletop/train_pbr/000000" / name).read_text())
+        texts[name] = json.dumps({image: entries[str(image % len(entries))] for image in range(1000)})
+    for scenes in (10, 50):
+        for scene in range(scenes):
+            (folder := work / "train_pbr" / f"{scene:06d}").mkdir(parents=True, exist_ok=True)
+            for name, text in texts.items():
+                (folder / name).write_text(text)
+        measured = measure([*GROUNDTRACE, "check", work], watch_memory=True)
+        print(
+            f"  {1000 * scenes:6} images: {measured.seconds:.1f} s, {max(mb for mb, _ in measured.samples):.0f} MB in all processes"
+        )
