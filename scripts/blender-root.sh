@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs a command in a small Debian 13 system that has Blender 4.3 and Xvfb, for `make test-gui`.
-# The system is built on first use (1.4 GB). Only the temporary folder is shared with it. Needs root.
+# The system is built on first use (1.8 GB). Only the temporary folder is shared with it. Needs root.
 #
 #     sh scripts/blender-root.sh blender --version
 set -eu

@@ -1,0 +1,140 @@
+"""A Blender window on a virtual screen, worked with a real pointer and keyboard."""
+
+import os
+import subprocess
+import time
+
+import numpy as np
+from PIL import ImageGrab
+
+from support.paths import CHECKOUT
+from ui.remote import MODULE, Blender, wait_until
+
+WIDTH, HEIGHT = 1400, 1050
+OWN_BLENDER = os.environ.get("GROUNDTRACE_GUI_BLENDER")
+PREFIX = [] if OWN_BLENDER else ["sh", CHECKOUT / "scripts" / "blender-root.sh"]
+BLENDER = [*PREFIX, OWN_BLENDER or "blender", "--offline-mode"]
+
+_found_at = {}  # where a search starts, as each step waits for a redraw in software
+
+_SET_UP = f"""
+    import contextlib
+    window = bpy.context.window_manager.windows[0]
+    area = next(area for area in window.screen.areas if area.type == "VIEW_3D")
+    area.spaces.active.show_region_ui = True
+    sidebar, view = (next(r for r in area.regions if r.type == kind) for kind in ("UI", "WINDOW"))
+    settings, jobs = bpy.context.window_manager.groundtrace, sys.modules["{MODULE}.ui.jobs"]
+
+    def under_pointer():
+        with bpy.context.temp_override(window=window, area=area, region=sidebar):
+            if bpy.ops.ui.copy_python_command_button.poll():
+                bpy.ops.ui.copy_python_command_button()
+                return bpy.context.window_manager.clipboard
+        return ""
+
+    class Pointer(bpy.types.Operator):
+        bl_idname, bl_label, at = "wm.test_pointer", "", None
+
+        def invoke(self, context, event):
+            Pointer.at = event.mouse_x, event.mouse_y
+            return {{"CANCELLED"}}
+
+    def pointer():
+        with bpy.context.temp_override(window=window):
+            bpy.ops.wm.test_pointer("INVOKE_DEFAULT")
+        return Pointer.at
+
+    bpy.utils.register_class(Pointer)
+"""
+
+
+def start_screen():
+    """Returns Xvfb's process and the name of its display."""
+    command = [
+        *PREFIX,
+        "Xvfb",
+        "-displayfd",
+        "1",
+        "-noreset",
+        "-nolisten",
+        "tcp",
+        "-screen",
+        "0",
+        f"{WIDTH}x{HEIGHT}x24",
+    ]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    number = process.stdout.readline().strip()
+    assert number, "Xvfb did not start"
+    return process, f":{number}"
+
+
+class Window(Blender):
+    def __init__(self, folder, profile, display):
+        self.display = display
+        geometry = ["--window-geometry", "0", "0", str(WIDTH), str(HEIGHT)]
+        super().__init__([*BLENDER, *geometry, "--python"], folder, profile, ["--"], DISPLAY=display)
+
+    def open_tab(self):
+        self.run(_SET_UP)
+        wait_until(
+            lambda: self.run("not sidebar.is_property_readonly('active_panel_category')"), "the sidebar"
+        )
+        self.run("sidebar.active_panel_category = 'groundtrace'; area.tag_redraw()")
+
+    def xdotool(self, *arguments):
+        command = [*PREFIX, "xdotool", *map(str, arguments)]
+        subprocess.run(command, env=os.environ | {"DISPLAY": self.display}, check=True)
+
+    def settle(self):
+        """Between two answers, Blender handles its events and draws."""
+        for _ in range(3):
+            self.run("None")
+
+    def move_to(self, x, y):
+        """In Blender's coordinates, which count from the bottom."""
+        self.xdotool("mousemove", x, self.run("window.height") - 1 - y)
+        wait_until(lambda: np.abs(np.subtract(self.run("pointer()"), (x, y))).max() <= 1, "the pointer")
+        self.settle()
+
+    def point_at(self, operator, across=0.6):
+        """Blender does not say where a button is, so the pointer tries row after row until it is on it."""
+        self.settle()
+        left, bottom, width, height = self.run("sidebar.x, sidebar.y, sidebar.width, sidebar.height")
+        likely = _found_at.get(operator, next(reversed(_found_at.values()), bottom + height - 300))
+        for y in sorted(range(bottom + height - 60, bottom, -18), key=lambda y: abs(y - likely)):
+            self.move_to(left + int(width * across), y)
+            if f"groundtrace.{operator}(" in self.run("under_pointer()"):
+                _found_at[operator] = y
+                return
+        raise AssertionError(f"the sidebar has no button for {operator}")
+
+    def click(self, operator, **where):
+        self.point_at(operator, **where)
+        self.xdotool("click", 1)
+        self.settle()
+
+    def open_panel_below(self, operator, pixels):
+        """Clicks the header that lies this far below the lower edge of a button."""
+        self.point_at(operator)
+        x, y = self.run("pointer()")
+        while self.run("under_pointer()"):
+            self.move_to(x, y := y - 5)
+        self.move_to(x, y - pixels)
+        self.xdotool("click", 1)
+
+    def press(self, key):
+        self.xdotool("key", key)
+        self.settle()
+
+    def choose(self, dataset, output=""):
+        self.run("settings.dataset, settings.output = dataset, output", dataset=dataset, output=output)
+        wait_until(lambda: self.run("jobs.contents() is not None"), "the dataset's contents")
+
+    def picture(self, name):
+        """Also saved in the test's folder."""
+        self.run("area.tag_redraw()")
+        self.settle()
+        time.sleep(0.3)  # the X server shows a frame a moment after Blender has drawn it
+        picture = ImageGrab.grab(xdisplay=self.display)
+        picture.save(self.folder / f"{name}.png")
+        return picture
