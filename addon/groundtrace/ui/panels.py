@@ -10,7 +10,7 @@ from . import jobs, stage
 from .inspecting import chosen_finding
 from .operators import NO_PROGRAM
 from .state import EXTENSION, RECIPE_FILE, preferences
-from .widgets import SEVERITY_ICONS, button, job_status, paragraph, state_icon
+from .widgets import SEVERITY_ICONS, button, job_status, list_heading, paragraph, state_icon
 
 
 def _contents(key: str) -> Any:
@@ -70,9 +70,7 @@ class Dataset(_Sidebar, bpy.types.Panel):
         for detail in found.details:
             paragraph(layout, context, detail)
         if settings.scene_rows:
-            heading = layout.row()
-            heading.active, heading.alignment = False, "RIGHT"
-            heading.label(text=f"images / {'objects' if _contents('is_run') else 'poses'}")
+            list_heading(layout, f"images / {'objects' if _contents('is_run') else 'poses'}")
             layout.template_list(
                 "GROUNDTRACE_UL_scenes", "", settings, "scene_rows", settings, "scene_index", rows=2
             )
@@ -142,6 +140,7 @@ class Audit(_Sidebar, bpy.types.Panel):
             )
         job_status(layout, context, "check", "repair", "compare")
         if settings.findings:
+            list_heading(layout, "scene / image")
             layout.template_list(
                 "GROUNDTRACE_UL_findings", "", settings, "findings", settings, "finding_index", rows=3
             )

@@ -78,6 +78,13 @@ def job_status(layout: Any, context: Any, *tasks: str) -> None:
         row.operator("wm.path_open", text="", icon="FILE_FOLDER").filepath = output
 
 
+def list_heading(layout: Any, text: str) -> None:
+    """Says what the numbers on the right of a list's rows are."""
+    row = layout.row()
+    row.active, row.alignment, row.scale_y = False, "RIGHT", 0.7
+    row.label(text=text)
+
+
 def _two_columns(layout: Any, factor: float, left: str, right: str, **icon: Any) -> None:
     split = layout.split(factor=factor)
     split.label(text=left, translate=False, **icon)
@@ -103,8 +110,8 @@ class FindingList(bpy.types.UIList):
         self, context: Any, layout: Any, data: Any, item: Any, icon: int, owner: Any, name: str
     ) -> None:
         scene = item.scene.rpartition("/")[2].partition(":")[0].lstrip("0") or "0"
-        place = f"{scene}, image {item.image}" if item.scene and item.image >= 0 else ""
-        _two_columns(layout, 0.6, item.name, place, icon=SEVERITY_ICONS[item.severity])
+        place = f"{scene} / {item.image}" if item.scene and item.image >= 0 else ""
+        _two_columns(layout, 0.7, item.name, place, icon=SEVERITY_ICONS[item.severity])
 
 
 class ModelList(bpy.types.UIList):

@@ -1,11 +1,15 @@
 """Rendering a recipe. That takes BlenderProc, so it is left to an install outside the extension."""
 
 import os
+import queue
 import re
 import signal
 import subprocess
 import sys
+import threading
 from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ...bundled_files import GENERATE_SCRIPT
@@ -38,14 +42,14 @@ def generate(recipe: str, output: str, program: str, blender: str, progress: Pro
     ) as process:
         assert process.stdout
         try:
-            for line in filter(None, map(str.strip, process.stdout)):
+            for line in _lines(process.stdout):
                 if step := _PROGRESS_LINE.fullmatch(line):
                     progress(step[1], int(step[2]), int(step[3]))
                 else:
                     said.append(line)
         except KeyboardInterrupt:
             process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
-            process.communicate()
+            process.wait()
             raise
     if process.returncode:
         errors = [line.removeprefix("error: ") for line in said if line.startswith("error: ")]
@@ -53,6 +57,23 @@ def generate(recipe: str, output: str, program: str, blender: str, progress: Pro
     headline = next((line for line in said if line.startswith("Rendered ")), "Rendered the run.")
     notes = [line.partition(": ")[2] for line in said if line.startswith(("note: ", "warning: "))]
     return Outcome(headline, notes, output=output)
+
+
+def _lines(output: Iterable[str]) -> Iterator[str]:
+    """Reads in a thread, as Cancel cannot interrupt a read, and a frame may take minutes."""
+    lines: queue.Queue[str | None] = queue.Queue()
+
+    def read() -> None:
+        for line in filter(None, map(str.strip, output)):
+            lines.put(line)
+        lines.put(None)
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        with suppress(queue.Empty):
+            if (line := lines.get(timeout=0.2)) is None:
+                return
+            yield line
 
 
 def _launcher(program: Path, blender: str) -> list[str]:
