@@ -185,7 +185,7 @@ def test_a_refusal_is_a_message_and_harms_nothing(blender, tmp_path):
 
 
 def test_a_killed_worker_is_reported(blender, tmp_path):
-    dataset = long_dataset(tmp_path)
+    dataset = long_dataset(tmp_path, scenes=50)
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(blender.call, "regenerate_annotations", dataset=dataset, output=tmp_path / "out")
         wait_until(lambda: call.done() or list(tmp_path.glob(".out.partial/done/*")), "the first scene")

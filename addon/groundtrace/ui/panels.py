@@ -145,6 +145,7 @@ class Audit(_Sidebar, bpy.types.Panel):
                 "GROUNDTRACE_UL_findings", "", settings, "findings", settings, "finding_index", rows=3
             )
         if finding := chosen_finding(context):
+            layout.operator("groundtrace.inspect_finding", icon="HIDE_OFF")
             box = layout.box()
             paragraph(
                 box,
@@ -156,7 +157,6 @@ class Audit(_Sidebar, bpy.types.Panel):
             paragraph(box, context, finding.path + "".join(f", {name} {n}" for name, n in numbers if n >= 0))
             if finding.remedy:
                 paragraph(box, context, f"{finding.remedy}.")
-            box.operator("groundtrace.inspect_finding", icon="HIDE_OFF")
 
 
 class Inspect(_Sidebar, bpy.types.Panel):

@@ -132,4 +132,8 @@ class ModelList(bpy.types.UIList):
 def state_icon(state: str) -> str:
     """A swatch near the state's colour."""
     number = {"dropped": 1, "hidden": 2, "visible": 4, "unlabelled": 9}[state]
-    return f"STRIP_COLOR_0{number}" if bpy.app.version >= (4, 4) else f"SEQUENCE_COLOR_0{number}"
+    icons = bpy.types.UILayout.bl_rna.functions["label"].parameters["icon"].enum_items
+    # Blender has renamed them.
+    return next(
+        (name for kind in ("STRIP", "SEQUENCE") if (name := f"{kind}_COLOR_0{number}") in icons), "DOT"
+    )
