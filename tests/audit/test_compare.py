@@ -14,14 +14,14 @@ def compared(a, b, *flags, status):
     return json.loads(run("compare", a, b, "--json", *flags, status=status).out)
 
 
-@pytest.mark.parametrize("name", ["tabletop", "closeup"])
-def test_profile_drops_and_jpg_names_are_expected_and_the_shift_is_measured(tmp_path, name):
+@pytest.mark.parametrize(("name", "more"), [("tabletop", []), ("closeup", ["file name suffix"])])
+def test_profile_drops_and_jpg_names_are_expected_and_the_shift_is_measured(tmp_path, name, more):
     run("annotate", DATA / name, "--out", tmp_path / "ours", "--drop", "invisible")
     result = compared(tmp_path / "ours", DATA / name, "--pictures", tmp_path / "pictures", status=0)
     assert {reason for row in result["aspects"].values() for reason in row["expected"]} == {
         "profile",
         "dropped pose",
-        "file name suffix",
+        *more,
     }
     assert result["masks"]["shift_px"] == pytest.approx([-0.375, -0.875], abs=0.06)
     assert (image(next((tmp_path / "pictures").glob("01_*.png"))) == (255, 40, 40)).all(axis=2).any()

@@ -139,7 +139,7 @@ def test_a_scene_that_keeps_failing_is_reported_and_the_rest_go_on(tmp_path):
     out = tmp_path / "run"
     process, killed = start("generate", "--out", out, *SETTINGS, "--scenes", 2), []
     while len(killed) < 3:
-        killed += wait_for(lambda: [blender for blender in blenders_of(process) if blender not in killed])
+        killed.extend(wait_for(lambda: set(blenders_of(process)).difference(killed)))
         killed[-1].kill()
     said = process.communicate()[0]
     assert process.returncode == 1 and "scene 0 is missing" in said and "3 tries" in said

@@ -7,6 +7,7 @@ from typing import Any
 
 import bpy
 import numpy as np
+from numpy.typing import NDArray
 
 from ..geometry.color import to_linear
 from ..geometry.mesh import Mesh
@@ -23,6 +24,7 @@ _SOCKETS = {
     "alpha": "Alpha",
     "transmission": "Transmission Weight",
 }
+_NOISE_NAME, _NOISE_PX = "groundtrace noise", 512
 _NATURAL_COLORS: dict[str, Colors] = {
     "plain": [(0.6, 0.6, 0.6)],
     "wood": [(0.72, 0.54, 0.35), (0.55, 0.37, 0.22), (0.8, 0.67, 0.48), (0.42, 0.28, 0.19)],
@@ -56,6 +58,7 @@ def rgba(srgb: Sequence[float]) -> tuple[float, ...]:
 def _new_material(name: str) -> tuple[Any, Any]:
     material = bpy.data.materials.new(name)
     material.use_nodes = True
+    principled(material).distribution = "GGX"  # multiple scattering costs time, and shows on rough metal only
     return material, principled(material)
 
 
@@ -64,11 +67,7 @@ def plain_material(name: str, mesh: Mesh | None = None) -> Any:
     material, shader = _new_material(name)
     color: Any = rgba((0.7, 0.7, 0.7))
     if mesh is not None and mesh.texture is not None:
-        height, width = mesh.texture.shape[:2]
-        image = bpy.data.images.new(name, width, height)
-        opaque = np.dstack([mesh.texture[::-1], np.full((height, width), 255, dtype=np.uint8)])
-        image.pixels.foreach_set(opaque.ravel().astype(np.float32) / 255)
-        image.pack()
+        image = _packed_image(name, mesh.texture)
         color = add_node(material.node_tree, "TexImage", image=image).outputs["Color"]
     elif mesh is not None and mesh.colors is not None:
         color = add_node(material.node_tree, "VertexColor", layer_name="Color").outputs["Color"]
@@ -139,30 +138,47 @@ def _apply_texture_set(tree: Any, shader: Any, position: Any, textures: TextureS
         connect(tree, normal.outputs[0], shader.inputs["Normal"])
 
 
+def _noise_image() -> Any:
+    """Noise that tiles. Looking it up is much cheaper for Cycles than a noise node, which it computes for each ray."""
+    if image := bpy.data.images.get(_NOISE_NAME):
+        return image
+    cycles = np.hypot(*np.meshgrid(*[np.fft.fftfreq(_NOISE_PX, 1 / _NOISE_PX)] * 2))
+    noise = np.fft.ifft2(
+        np.fft.fft2(np.random.default_rng(0).normal(size=cycles.shape)) / (cycles + 6) ** 1.3
+    ).real
+    grey = np.clip(0.5 + (noise - noise.mean()) / (4 * noise.std()), 0, 1)
+    image = _packed_image(_NOISE_NAME, np.dstack([np.rint(255 * grey).astype(np.uint8)] * 3), is_data=True)
+    image.use_fake_user = True
+    return image
+
+
+def _packed_image(name: str, rgb: NDArray[np.uint8], *, is_data: bool = False) -> Any:
+    image = bpy.data.images.new(name, rgb.shape[1], rgb.shape[0], is_data=is_data)
+    opaque = np.dstack([rgb[::-1], np.full(rgb.shape[:2], 255, dtype=np.uint8)])
+    image.pixels.foreach_set(opaque.ravel().astype(np.float32) / 255)
+    image.pack()
+    return image
+
+
 def _procedural(tree: Any, pattern: str, position: Any, color: Sequence[float]) -> Any:
     hue, saturation, value = colorsys.rgb_to_hsv(*color)
 
     def shade(brightness: float, hue_shift: float = 0.0) -> tuple[float, ...]:
         return rgba(colorsys.hsv_to_rgb((hue + hue_shift) % 1, saturation, min(1.0, value * brightness)))
 
-    def mottled(vector: Any, scale: float, detail: float, dark: Any, light: Any) -> Any:
-        noise = add_node(
-            tree, "TexNoise", {"Vector": vector, "Scale": scale, "Detail": detail, "Roughness": 0.72}
-        )
-        ramp = add_node(tree, "ValToRGB", {"Fac": noise.outputs["Fac"]})
-        for stop, place, stop_color in zip(
-            ramp.color_ramp.elements, (0.35, 0.65), (dark, light), strict=True
-        ):
-            stop.position, stop.color = place, stop_color
-        return ramp.outputs["Color"]
+    def mottled(scale: tuple[float, float, float], dark: Any, light: Any) -> Any:
+        stretched = add_node(tree, "Mapping", {"Vector": position, "Scale": scale}).outputs[0]
+        noise = add_node(tree, "TexImage", {"Vector": stretched}, image=_noise_image(), projection="BOX")
+        return add_node(
+            tree, "MixRGB", {"Fac": noise.outputs["Color"], "Color1": dark, "Color2": light}
+        ).outputs[0]
 
     if pattern == "wood":
-        grain = add_node(tree, "Mapping", {"Vector": position, "Scale": (1, 14, 14)}).outputs[0]
-        return mottled(grain, 1.5, 3, shade(0.72, -0.01), shade(1.08))
+        return mottled((0.06, 0.7, 0.7), shade(0.68, -0.01), shade(1.1))
     if pattern == "concrete":
-        return mottled(position, 4, 5, shade(0.8), shade(1.1))
+        return mottled((0.25, 0.25, 0.25), shade(0.75), shade(1.12))
     if pattern == "soil":
-        return mottled(position, 1, 6, shade(0.62, 0.1), shade(1.1))
+        return mottled((0.08, 0.08, 0.08), shade(0.55, 0.1), shade(1.12))
     if pattern == "tiles":
         sizes = {"Scale": 1.0, "Brick Width": 1.0, "Row Height": 1.0, "Mortar Size": 0.015}
         colors = {"Color1": shade(0.9), "Color2": shade(1.05), "Mortar": shade(0.5)}

@@ -39,14 +39,15 @@ def configure(settings: Render, threads: int, folder: Path) -> None:
         max_bounces=bounces,
         transparent_max_bounces=16,
     )
-    # BlenderProc denoises in the compositor, at a quality that can take longer than the path tracing.
+    # BlenderProc's denoiser spends two of its three passes on cleaning albedo and normals, which are clean enough.
     bproc.renderer.set_denoiser(None)
     scene = bpy.context.scene
     scene.cycles.use_denoising = bpy.context.view_layer.cycles.use_denoising = settings.denoise
     scene.cycles.denoiser, scene.cycles.denoising_use_gpu = "OPENIMAGEDENOISE", scene.cycles.device == "GPU"
-    scene.cycles.denoising_prefilter, scene.cycles.denoising_quality = "FAST", "BALANCED"
+    scene.cycles.denoising_prefilter, scene.cycles.denoising_quality = "NONE", "HIGH"
     bpy.context.view_layer.use_pass_normal = bpy.context.view_layer.use_pass_diffuse_color = False
     scene.cycles.debug_use_spatial_splits = False
+    scene.cycles.sampling_pattern = "TABULATED_SOBOL"  # a table, where the default computes each number
     for name in dir(scene.render):  # a PNG would carry the date, the host's name and the path
         if name.startswith("use_stamp"):
             setattr(scene.render, name, False)

@@ -15,7 +15,7 @@ from blenderproc.python.utility.GlobalStorage import GlobalStorage
 from ..errors import GroundtraceWarning, InputError
 from ..geometry.camera import Camera
 from ..geometry.mesh import Mesh
-from ..geometry.poses import OPENGL_FROM_OPENCV, Floats, split_stretch
+from ..geometry.poses import OPENGL_FROM_OPENCV, Floats, split_stretch, transform
 from ..images import require_supported_size
 from ..recipe.plan import LENS_DISTORTION
 from .meshes import from_blender, render_time_shape, temporarily, world_matrix
@@ -38,7 +38,7 @@ class Target:
             raise InputError(
                 self.obj.name, "it has no category_id from 0 to 999999", 'Call set_cp("category_id", ...)'
             )
-        self._seen: tuple[Floats, Floats, Mesh] | None = None
+        self._seen: tuple[Floats, Mesh] | None = None
 
     def read(self, graph: Any) -> tuple[Floats, Mesh]:
         """`world_from_model`, which is rigid, and the mesh that reproduces the pixels under it.
@@ -52,16 +52,16 @@ class Target:
         model_from_object = np.linalg.inv(world_from_model) @ world_from_object
         if (raw := from_blender(evaluated)) is None:
             raise InputError(self.obj.name, "it has no faces", "Leave it out of target_objects")
-        if self._seen:
-            vertices, matrix, mesh = self._seen
-            if np.array_equal(vertices, raw.vertices) and np.allclose(
-                matrix, model_from_object, atol=1e-6 * np.abs(matrix[:3]).max()
-            ):
-                return world_from_model, mesh
+        vertices = transform(model_from_object, raw.vertices)
+        if (
+            self._seen
+            and self._seen[0].shape == vertices.shape
+            and np.abs(self._seen[0] - vertices).max() < 2e-5 * self._seen[1].diagonal
+        ):
+            return world_from_model, self._seen[1]
         mesh = (from_blender(evaluated, appearance=True) or raw).stretched(model_from_object[:3, :3])
-        mesh = replace(mesh, vertices=mesh.vertices + model_from_object[:3, 3])
-        self._seen = raw.vertices, model_from_object, mesh
-        return world_from_model, mesh
+        self._seen = vertices, replace(mesh, vertices=mesh.vertices + model_from_object[:3, 3])
+        return world_from_model, self._seen[1]
 
 
 def targets_of(entities: Sequence[Any]) -> list[Target]:

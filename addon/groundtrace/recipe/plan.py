@@ -254,11 +254,6 @@ def _resolve_groups(recipe: Recipe, path: Path) -> tuple[list[ModelSource], list
         raise InputError(
             path, f"count: {most} instances in a scene are past the limit of {MAX_ACTORS}", REMEDY
         )
-    targets = sum(bounds(group.count)[1] for group in recipe.classes)
-    if recipe.qa.min_visible_targets > targets and not recipe.clip:
-        raise InputError(
-            path, f"qa.min_visible_targets: a scene has at most {targets} labelled instances", REMEDY
-        )
 
     models: list[ModelSource] = []
     groups = []
@@ -291,6 +286,11 @@ def _resolve_groups(recipe: Recipe, path: Path) -> tuple[list[ModelSource], list
                 )
             )
             models += found
+    targets = sum(bounds(group.count)[1] for group in recipe.classes)
+    if recipe.qa.min_visible_targets > targets and not recipe.clip:
+        raise InputError(
+            path, f"qa.min_visible_targets: a scene has at most {targets} labelled instances", REMEDY
+        )
     if recipe.clip:
         models.append(_target(recipe.clip.target, recipe, path))
     _number_classes([model for model in models if model.label is not None], path)
@@ -319,7 +319,7 @@ def _check_size(model: ModelSource, zone_size_m: float, recipe: Recipe, key: str
         distances.append(math.dist(view.position, (0, 0, 0) if view.motion == "follow" else view.look_at))
     if model.diameter_m > 3 * max(zone_size_m, *distances):
         cause = "far larger than its spawn zone and the camera's distance"
-    elif model.diameter_m < min(distances) / 500:
+    elif model.diameter_m < min(distances) / 200:
         cause = f"a speck to a camera that is {min(distances):g} m away or more"
     else:
         return

@@ -63,7 +63,7 @@ class _Blender:
             stderr=subprocess.STDOUT,
             env=environment,
             bufsize=0,
-            start_new_session=True,
+            process_group=0,
         )
         self._answers: queue.Queue[bytes | None] = queue.Queue()
         self._heard_at = time.monotonic()
