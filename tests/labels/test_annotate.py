@@ -302,3 +302,15 @@ def test_input_past_the_limits_is_refused(scene):
     )
     Image.new("1", (20_000, 10)).save(scene / "rgb/000000.png")
     assert "limit of 16384" in refused("annotate", scene, "--in-place")
+
+
+def test_a_split_on_its_own_is_copied_without_its_neighbours(scene, tmp_path):
+    home = scene.parents[1]
+    (home / "holiday photos").mkdir()
+    (home / "holiday photos/beach.jpg").touch()
+    run("annotate", scene.parent, "--out", home / "copy")
+    assert sorted(path.name for path in (home / "copy").iterdir()) == [
+        "groundtrace_logs",
+        "models",
+        "train_pbr",
+    ]

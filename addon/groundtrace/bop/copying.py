@@ -11,7 +11,9 @@ from ..errors import InputError
 from ..files import exclusive, read_json, remove, require_new_folder, write_json
 from ..progress import Counter, Progress
 from .edits import Change, still_match
-from .layout import LOG_FOLDER, STATE_FOLDER, Dataset, find_dataset
+from .layout import STATE_FOLDER, Dataset
+from .models import model_folders
+from .provenance import RECORD_NAME
 
 
 class Copy:
@@ -60,14 +62,9 @@ def edit_copy(
     out = out.resolve()
     require_new_folder(out)
     left_out = _left_out(dataset)
-    for source in {
-        dataset.root,
-        *(stream.folder.parent for stream in dataset.streams if stream.folder != dataset.root),
-    }:
-        if out.is_relative_to(source.resolve()):
-            raise InputError(
-                out, "it lies inside the dataset that would be copied", "Choose a folder outside it"
-            )
+    copied = [dataset.scope, *(stream.folder for stream in dataset.streams), *model_folders(dataset.root)]
+    if any(out.is_relative_to(folder.resolve()) for folder in copied):
+        raise InputError(out, "it lies inside the dataset that would be copied", "Choose a folder outside it")
 
     work = out.with_name(f".{out.name}.partial")
     description = {"source": str(dataset.scope), "command": command, "options": options}
@@ -94,16 +91,23 @@ def edit_copy(
 
 
 def _left_out(dataset: Dataset) -> set[Path]:
-    """The undo history, and the scenes outside the split or scene that was asked for."""
-    left_out = {dataset.root / STATE_FOLDER}
-    if dataset.scope != dataset.root:
-        for stream in find_dataset(dataset.root).streams:
-            if not stream.folder.is_relative_to(dataset.scope):
-                in_same_split = stream.folder.parent == dataset.scope.parent
-                left_out |= {stream.folder if in_same_split else stream.folder.parent, stream.log_file}
-                if not in_same_split:
-                    left_out.add(dataset.root / LOG_FOLDER / stream.split)
-    return left_out
+    """The undo history and, if a split or a scene was asked for, all that it does not need."""
+    root, scope = dataset.root, dataset.scope
+    if scope == root:
+        return {root / STATE_FOLDER}
+    needed = {scope, *model_folders(root), *(stream.log_file for stream in dataset.streams)}
+    needed |= {
+        path
+        for path in root.iterdir()
+        if path.suffix.lower() in (".json", ".md") and path.name != RECORD_NAME
+    }
+    on_the_way = {
+        folder
+        for path in needed
+        for folder in path.parents
+        if folder.is_relative_to(root) and folder.is_dir()
+    }
+    return {entry for folder in on_the_way for entry in folder.iterdir()} - needed - on_the_way
 
 
 def _copy_tree(source: Path, target: Path, skipped: set[Path], above: tuple[Path, ...]) -> Iterator[Path]:

@@ -252,7 +252,7 @@ def edit_in_place(
 def undo(root: Path, *, force: bool = False) -> Undone:
     """Takes back the latest job. Files edited since stop it; with `force` they are set aside instead."""
     nothing = InputError(
-        root, "there is nothing to undo", "Only `--in-place` runs of annotate and repair can be"
+        root, "there is nothing to undo", "Only `--in-place` runs of annotate and repair can be undone"
     )
     if not list_names(_jobs_folder(root)):
         raise nothing

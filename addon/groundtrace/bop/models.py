@@ -96,8 +96,13 @@ def find_models(root: Path, chosen: Path | None = None) -> Models:
             _PREFERRED.index(name) if name in _PREFERRED else len(_PREFERRED),
         )
 
-    sets = [Models(folder) for folder in subfolders(root) if re.match(r"(object_)?models", folder.name, re.I)]
-    return min(sets, key=rank, default=Models(root / "models"))
+    return min(map(Models, model_folders(root)), key=rank, default=Models(root / "models"))
+
+
+def model_folders(root: Path) -> list[Path]:
+    return [
+        folder for folder in subfolders(root) if re.match(r"(object_)?models", folder.name, re.IGNORECASE)
+    ]
 
 
 def info_entry(mesh: Mesh) -> dict[str, Any]:

@@ -58,6 +58,10 @@ def export_dataset(
         summary = FORMATS[format].write(
             Job(samples, output, options, pool, Counter(progress, "Exporting", samples.images))
         )
+        if isinstance(samples, DumpSamples) and (missing := samples.missing_frames):
+            summary.notes.append(
+                f"The dump lacks {missing} of its frames; `generate` finishes it, and this command then adds them"
+            )
         output.finish(samples.root, **samples.record(), summary=summary.facts())
     return summary
 

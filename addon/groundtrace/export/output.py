@@ -36,7 +36,12 @@ class Output:
         if not (self.root / RECORD_NAME).exists():
             require_new_folder(self.root, ours=[STATE_FOLDER])
             write_json(self.root / RECORD_NAME, {"format_version": FORMAT_VERSION, **job, "complete": False})
-        elif any(read_record(self.root).get(key) != value for key, value in job.items()):
+            return
+        stored = read_record(self.root)
+        stored["options"] = options | stored.get(
+            "options", {}
+        )  # an option that is newer than the export is no difference
+        if any(stored.get(key) != value for key, value in job.items()):
             raise InputError(
                 self.root,
                 "it holds an export of another input or with other options, and is never overwritten",

@@ -160,6 +160,7 @@ class DumpSamples:
         }
         self.frames, self._hashes = dump.scenes(), dump.frame_hashes()
         self.images, self.has_val = len(self._hashes), False
+        self.missing_frames = max(0, dump.capture.scenes * (dump.capture.frames_per_scene or 0) - self.images)
         if not self.images:
             raise InputError(dump.root, "it has no frames", "Run the `generate` command again")
 

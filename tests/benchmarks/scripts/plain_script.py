@@ -31,7 +31,9 @@ for number, frame_ids in dump.scenes().items():
     with stage.scene(number) as scene:
         bproc.utility.reset_keyframes()
         for frame_id in frame_ids[:1] if reference else frame_ids:
-            bproc.camera.add_camera_pose(BLENDER_FROM_NED @ dump.frame(frame_id).camera.world_from_camera @ OPENGL_FROM_OPENCV)
+            bproc.camera.add_camera_pose(
+                BLENDER_FROM_NED @ dump.frame(frame_id).camera.world_from_camera @ OPENGL_FROM_OPENCV
+            )
         data = bproc.renderer.render()
         if reference:
             Image.fromarray(data["colors"][0]).save(Path(work, f"reference_{number}.png"))
@@ -39,4 +41,11 @@ for number, frame_ids in dump.scenes().items():
         targets = [bproc.types.MeshObject(obj) for obj in scene.objects]
         for target, actor in zip(targets, scene.population.actors, strict=True):
             target.set_cp("category_id", actor.template.source.obj_id)
-        bproc.writer.write_bop(f"{work}/plain", targets, data["depth"], data["colors"], depth_scale=0.1, frames_per_chunk=len(frame_ids))
+        bproc.writer.write_bop(
+            f"{work}/plain",
+            targets,
+            data["depth"],
+            data["colors"],
+            depth_scale=0.1,
+            frames_per_chunk=len(frame_ids),
+        )

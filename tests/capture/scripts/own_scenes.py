@@ -47,11 +47,23 @@ def add(name, category, size, location, shape="CUBE", rotation=(0, 0, 0)):
 def scene_state():
     scene = bpy.context.scene
     objects = [
-        (o.name, o.pass_index, np.array(o.matrix_world).round(6).tolist(), [m.show_viewport for m in o.modifiers], len(o.data.polygons))
+        (
+            o.name,
+            o.pass_index,
+            np.array(o.matrix_world).round(6).tolist(),
+            [m.show_viewport for m in o.modifiers],
+            len(o.data.polygons),
+        )
         for o in scene.objects
         if o.type == "MESH"
     ]
-    return objects, len(scene.node_tree.nodes), scene.cycles.max_bounces, bpy.context.view_layer.pass_alpha_threshold, scene.frame_current
+    return (
+        objects,
+        len(scene.node_tree.nodes),
+        scene.cycles.max_bounces,
+        bpy.context.view_layer.pass_alpha_threshold,
+        scene.frame_current,
+    )
 
 
 def attempt(name, call):
@@ -69,7 +81,16 @@ def write(name, targets, dump=True, **arguments):
     data = bproc.renderer.render()
     bpy.context.scene.frame_set(0)
     before = scene_state()
-    attempt(name, lambda: groundtrace.write_bop(OUT / name / "written", targets, data["depth"], data["colors"], **{"depth_scale": 0.1, **arguments}))
+    attempt(
+        name,
+        lambda: groundtrace.write_bop(
+            OUT / name / "written",
+            targets,
+            data["depth"],
+            data["colors"],
+            **{"depth_scale": 0.1, **arguments},
+        ),
+    )
     if dump:
         groundtrace.write_dump(OUT / name, targets, data["colors"])
     RESULTS[f"{name} unchanged"] = scene_state() == before
@@ -77,7 +98,13 @@ def write(name, targets, dump=True, **arguments):
 
 
 begin((0, 0, 0.3))
-write("plates", [add("lower", 0, (0.1, 0.1, 0.002), (0, 0, 0.001)), add("upper", 8, (0.1, 0.11, 0.002), (0.05, 0, 0.003))])
+write(
+    "plates",
+    [
+        add("lower", 0, (0.1, 0.1, 0.002), (0, 0, 0.001)),
+        add("upper", 8, (0.1, 0.11, 0.002), (0.05, 0, 0.003)),
+    ],
+)
 
 begin((0.15, -0.2, 0.25))
 step = add("step", 18, (0.1, 0.06, 0.02), (0, 0, 0))
@@ -95,8 +122,14 @@ smooth = add("smooth", 1, (0.1, 0.1, 0.1), (0, -0.1, 0), "CYLINDER")
 smooth.add_modifier("SUBSURF", levels=0, render_levels=2)
 bevelled = add("bevelled", 2, (0.1, 0.05, 0.08), (-0.13, -0.02, 0), rotation=(0.2, 0, 1))
 bevelled.add_modifier("BEVEL", width=0.5, show_viewport=False)
-twins = [add(f"twin{k}", 3, (0.05, 0.07, 0.03), (0.08 * k - 0.1, 0.14, 0), "CONE", (k, 0.3, 2 * k)) for k in range(2)]
-write("shapes", [child, smooth, bevelled, add("mirrored", 1, (-0.08, 0.06, 0.1), (0, 0.03, 0), "MONKEY"), *twins])
+twins = [
+    add(f"twin{k}", 3, (0.05, 0.07, 0.03), (0.08 * k - 0.1, 0.14, 0), "CONE", (k, 0.3, 2 * k))
+    for k in range(2)
+]
+write(
+    "shapes",
+    [child, smooth, bevelled, add("mirrored", 1, (-0.08, 0.06, 0.1), (0, 0.03, 0), "MONKEY"), *twins],
+)
 
 begin((0, -7, 0.5))
 far = add("far", 1, (2, 1, 1), (0, 0, 0))
@@ -117,7 +150,13 @@ cube = (0.06, 0.06, 0.06)
 grounded = [
     add("resting", 1, cube, (0, 0, 0.03), rotation=(0, 0, 0.3)),
     add("floating", 1, cube, (0.2, 0, 0.05)),
-    add("on ramp", 1, cube, (0.6 + 0.03 * np.sin(slope), 0, 0.1 + 0.03 * np.cos(slope)), rotation=(0, slope, 0)),
+    add(
+        "on ramp",
+        1,
+        cube,
+        (0.6 + 0.03 * np.sin(slope), 0, 0.1 + 0.03 * np.cos(slope)),
+        rotation=(0, slope, 0),
+    ),
     add("stacked", 1, cube, (0.01, 0.01, 0.09)),
     add("nothing beneath", 1, cube, (0, 0.6, 0.03)),
     add("sunk", 1, cube, (-0.2, 0, 0.02)),
@@ -129,7 +168,9 @@ grounded = [
 write("ground", grounded)
 
 begin((0, -0.5, 0.1))
-row = [add(f"part{k}", 4, cube, place) for k, place in enumerate([(-0.1, 0, 0), (0, 0.2, -0.04), (0.1, 0, 0)])]
+row = [
+    add(f"part{k}", 4, cube, place) for k, place in enumerate([(-0.1, 0, 0), (0, 0.2, -0.04), (0.1, 0, 0)])
+]
 add("screen", None, (0.1, 0.01, 0.2), (0, 0, 0))
 ghost = add("ghost", 4, cube, (-0.08, -0.1, 0.02))
 ghost.hide()
@@ -143,11 +184,38 @@ for targets in ([one], [], [two]):
     groundtrace.write_bop(OUT / "appended", targets, **frames, frames_per_chunk=7)
 one.set_cp("bop_dataset_name", "mine")
 for name, writer in (("ours", groundtrace.write_bop), ("native", bproc.writer.write_bop)):
-    settings = {"color_file_format": "JPEG", "jpg_quality": 70, "save_world2cam": False, "annotation_unit": "cm", "frames_per_chunk": 2}
-    writer(str(OUT / name), **frames, dataset="mine", depth_scale=0.5, calc_mask_info_coco=name == "ours", num_worker=1, **settings)
-attempt("m2mm", lambda: groundtrace.write_bop(OUT / "m2mm", [one], **frames, m2mm=True, annotation_unit="m", calc_mask_info_coco=False))
-attempt("no appending", lambda: groundtrace.write_bop(OUT / "m2mm", [one], **frames, append_to_existing_output=False))
-attempt("resized", lambda: groundtrace.write_bop(OUT / "resized", [one], data["depth"], [c[::2, ::2] for c in data["colors"]]))
+    settings = {
+        "color_file_format": "JPEG",
+        "jpg_quality": 70,
+        "save_world2cam": False,
+        "annotation_unit": "cm",
+        "frames_per_chunk": 2,
+    }
+    writer(
+        str(OUT / name),
+        **frames,
+        dataset="mine",
+        depth_scale=0.5,
+        calc_mask_info_coco=name == "ours",
+        num_worker=1,
+        **settings,
+    )
+attempt(
+    "m2mm",
+    lambda: groundtrace.write_bop(
+        OUT / "m2mm", [one], **frames, m2mm=True, annotation_unit="m", calc_mask_info_coco=False
+    ),
+)
+attempt(
+    "no appending",
+    lambda: groundtrace.write_bop(OUT / "m2mm", [one], **frames, append_to_existing_output=False),
+)
+attempt(
+    "resized",
+    lambda: groundtrace.write_bop(
+        OUT / "resized", [one], data["depth"], [c[::2, ::2] for c in data["colors"]]
+    ),
+)
 
 
 def die_at_rename(step):
@@ -166,7 +234,9 @@ for batch in ([10], [None, None]):
             groundtrace.write_bop(OUT / "shared", [one], **frames, num_worker=2)
             os._exit(0)
         children.append(child_id)
-    RESULTS[f"{len(batch)} writers"] = [os.waitstatus_to_exitcode(os.waitpid(child_id, 0)[1]) for child_id in children]
+    RESULTS[f"{len(batch)} writers"] = [
+        os.waitstatus_to_exitcode(os.waitpid(child_id, 0)[1]) for child_id in children
+    ]
 
 begin((0.1, -0.6, 0.3), (0.1, -0.6, 0.3))
 bpy.ops.object.armature_add()
@@ -189,7 +259,9 @@ begin((0, -0.4, 0.2))
 part = add("part", 1, cube, (0, 0, 0))
 data = bproc.renderer.render()
 bproc.camera.set_lens_distortion(-0.1, 0.0, use_global_storage=True)
-attempt("distorted bop", lambda: groundtrace.write_bop(OUT / "distorted", [part], data["depth"], data["colors"]))
+attempt(
+    "distorted bop", lambda: groundtrace.write_bop(OUT / "distorted", [part], data["depth"], data["colors"])
+)
 attempt("distorted dump", lambda: groundtrace.write_dump(OUT / "distorted", [part]))
 
 (OUT / "results.json").write_text(json.dumps(RESULTS))

@@ -15,6 +15,8 @@ for second in seconds:
     bpy.context.scene.frame_set(int(frame), subframe=frame % 1)
     arm = bpy.data.objects["arm"].evaluated_get(bpy.context.evaluated_depsgraph_get())
     points = [arm.matrix_world @ vertex.co for vertex in arm.data.vertices]
-    triangles.append([[(points[k].x, points[k].z, -points[k].y) for k in face.vertices] for face in arm.data.polygons])
+    triangles.append(
+        [[(points[k].x, points[k].z, -points[k].y) for k in face.vertices] for face in arm.data.polygons]
+    )
 np.save(out, triangles)
 os._exit(0)  # the bpy wheel can crash while Python shuts down
