@@ -1,4 +1,4 @@
-"""Makes the demo models: `python assets/make_models.py`. Bench parts are in millimetres, yard objects in metres."""
+"""Makes the demo models: `python assets/make_models.py`. Bench parts are in mm, yard objects in m."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

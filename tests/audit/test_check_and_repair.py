@@ -1,4 +1,4 @@
-"""Corrupts good datasets in known ways. Check must say which, and repair must restore the truth or change nothing."""
+"""Corrupts good datasets in known ways. Check must say which; repair must restore the truth or refuse."""
 
 import json
 import shutil
@@ -383,7 +383,10 @@ def test_what_published_datasets_contain_is_no_error(tmp_path):
 def test_real_datasets_pass_without_opengl_or_blender(root):
     if not root.is_dir():
         pytest.skip("GROUNDTRACE_LMO names no copy of LM-O")
-    script = "import sys, groundtrace as g; assert g.check(sys.argv[1]).ok; assert not {'OpenGL', 'bpy', 'pyrender'} & sys.modules.keys()"
+    script = (
+        "import sys, groundtrace as g; assert g.check(sys.argv[1]).ok;"
+        " assert not {'OpenGL', 'bpy', 'pyrender'} & sys.modules.keys()"
+    )
     subprocess.run([sys.executable, "-c", script, root], check=True)
     assert not groundtrace.repair(root, dry_run=True).repaired
 

@@ -78,7 +78,8 @@ def test_tracks_are_drawn_on_the_videos(opened, clip_run, tmp_path):
     # The scene has nothing violet in it, and some of the points are.
     violet = """view => { const canvas = document.querySelectorAll("canvas")[view];
         const values = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
-        return values.filter((red, k) => k % 4 == 0 && red > 180 && values[k + 1] < 90 && values[k + 2] > 200).length }"""
+        const isViolet = (red, k) => k % 4 == 0 && red > 180 && values[k + 1] < 90 && values[k + 2] > 200;
+        return values.filter(isViolet).length }"""
     page.wait_for_load_state()
     assert page.evaluate(violet, 0) > 0
     page.locator("input[type=range]").fill("11")

@@ -24,7 +24,8 @@ def check(work):
                 (folder / name).write_text(text)
         measured = measure([*GROUNDTRACE, "check", work], watch_memory=True)
         print(
-            f"  {1000 * scenes:6} images: {measured.seconds:.1f} s, {max(mb for mb, _ in measured.samples):.0f} MB in all processes"
+            f"  {1000 * scenes:6} images: {measured.seconds:.1f} s,"
+            f" {max(mb for mb, _ in measured.samples):.0f} MB in all processes"
         )
     seconds = measure([*GROUNDTRACE, "report", work, "--out", work / "report.html"]).seconds
     print(f"  its report: {seconds:.1f} s and {(work / 'report.html').stat().st_size / 1000:.0f} kB")

@@ -102,5 +102,6 @@ def masks_memory(work):
     for images in (240, 2400):
         measured = _annotate(workloads.tabletop(work / str(images), images), work, watch_memory=True)
         print(
-            f"  {images:5} images: {measured.largest_process_mb:.0f} MB, {1000 * measured.seconds / images:.1f} ms an image"
+            f"  {images:5} images: {measured.largest_process_mb:.0f} MB,"
+            f" {1000 * measured.seconds / images:.1f} ms an image"
         )

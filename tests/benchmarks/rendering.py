@@ -87,6 +87,7 @@ def soak(work):
         max(mb for mb, done in measured.samples if start <= done < start + 20) for start in (20, 180)
     )
     print(
-        f"  peak memory of all processes: {second:.0f} MB in the second tenth, {last:.0f} MB in the last ({last / second - 1:+.1%})"
+        f"  peak memory of all processes: {second:.0f} MB in the second tenth,"
+        f" {last:.0f} MB in the last ({last / second - 1:+.1%})"
     )
     print(f"  {len(measured.survivors)} processes left behind, after {measured.seconds:.0f} s")

@@ -142,7 +142,7 @@ def test_scanned_models_agree_with_an_independent_ray_cast(tmp_path):
 
 
 def test_g4_g6_g7_g13_formats_units_origins_and_a_blend_environment(tmp_path):
-    """One lopsided shape, far from its origin, in four formats and two units; as OBJ it has quads and a texture."""
+    """One lopsided shape, far from its origin, in four formats and two units; the OBJ has textured quads."""
     shape = (
         trimesh.creation.box((90, 30, 20)) + trimesh.creation.box((20, 30, 40)).apply_translation((35, 0, 30))
     ).apply_translation((300, -150, 80))

@@ -187,7 +187,8 @@ for root in map(Path, sys.argv[1:]):
     for split in ("train", "val"):
         loaded = YOLODataset(img_path=str(root / data[split]), data=data, task=task, augment=False)
         files = sorted((root / "labels" / split).glob("*.txt"))
-        assert [len(loaded[k]["cls"]) for k in range(len(loaded))] == [len(f.read_text().splitlines()) for f in files], root
+        rows = [len(file.read_text().splitlines()) for file in files]
+        assert [len(loaded[k]["cls"]) for k in range(len(loaded))] == rows, root
 """
     folders = [
         export(source, name, tmp_path / str(k))

@@ -1,4 +1,4 @@
-"""Clips and their 3D point tracks, read back with none of groundtrace's code unless the reader is under test."""
+"""Clips and their 3D point tracks, read back without groundtrace's code unless its reader is under test."""
 
 import io
 import subprocess
@@ -187,7 +187,7 @@ def test_check_catches_a_changed_sample(sample, tmp_path):
 
 
 def test_pillar_image_edge_camera_plane_and_the_pixel_centre(tmp_path):
-    """A flat sheet slides along x. Three cameras look at it: past a pillar, along its path, and from a slant."""
+    """A flat sheet slides along x. Cameras look at it past a pillar, along its path, and from a slant."""
     trimesh.Trimesh(
         [[-0.2, -0.2, 0], [0.2, -0.2, 0], [0.2, 0.2, 0], [-0.2, 0.2, 0]], [[0, 1, 2], [0, 2, 3]]
     ).export(tmp_path / "sheet.ply")

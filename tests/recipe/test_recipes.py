@@ -27,7 +27,8 @@ NUT = MODELS / "nut.ply"
         (f"classes: [{{models: {NUT}, units: mm, count: 999999}}]", "classes[0].count"),
         (f"classes: [{{models: {NUT}, units: mm, count: 4, zone: shelf}}]", "classes[0].zone: `shelf`"),
         (
-            f"classes: [{{models: {NUT}, units: mm, id: 1, count: 4}}, {{models: {NUT}, units: mm, id: 1, name: b}}]",
+            f"classes: [{{models: {NUT}, units: mm, id: 1, count: 4}},"
+            f" {{models: {NUT}, units: mm, id: 1, name: b}}]",
             "both have id 1",
         ),
         ("classes: [{models: absent.ply, units: mm, count: 4}]", "classes[0].models"),
@@ -57,7 +58,10 @@ def test_errors_name_the_key_and_nothing_is_written(tmp_path, text, words):
 def test_recipes_read_as_people_save_them(tmp_path, encoding):
     (tmp_path / "Modèles").mkdir()
     trimesh.creation.box((60, 40, 20)).export(tmp_path / "Modèles/Pièce.PLY", "ply")
-    text = "extends: Tabletop\nseed: 010\nclasses:\n- {name: 4711, models: 'modèles\\pièce.ply', units: M, scale: 1e-3, count: 5}\n- {name: no, models: Modèles, units: mm}\n"
+    text = (
+        "extends: Tabletop\nseed: 010\nclasses:\n- {name: 4711, models: 'modèles\\pièce.ply', units: M,"
+        " scale: 1e-3, count: 5}\n- {name: no, models: Modèles, units: mm}\n"
+    )
     (tmp_path / "r.yaml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
     plan = make_plan(tmp_path / "r.yaml", Overrides())
     assert (plan.recipe.seed, plan.classes) == (10, {1: "4711", 2: "no"})
@@ -65,7 +69,10 @@ def test_recipes_read_as_people_save_them(tmp_path, encoding):
 
 
 def test_a_class_with_several_meshes_gets_one_bop_id_for_each(tmp_path):
-    text = f"extends: tabletop\nclasses: [{{name: fastener, id: 4, models: [{NUT}, {MODELS / 'bolt.ply'}], units: mm, count: 3}}]"
+    text = (
+        "extends: tabletop\nclasses:"
+        f" [{{name: fastener, id: 4, models: [{NUT}, {MODELS / 'bolt.ply'}], units: mm, count: 3}}]"
+    )
     (tmp_path / "r.yaml").write_text(text)
     assert [(m.label_id, m.obj_id) for m in make_plan(tmp_path / "r.yaml", Overrides()).models[:2]] == [
         (4, 4),

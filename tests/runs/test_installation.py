@@ -128,6 +128,6 @@ def test_importing_the_package_is_light_and_every_public_name_resolves():
     call(
         sys.executable,
         "-c",
-        "import sys, groundtrace; assert not {'bpy', 'blenderproc', 'pyrender', 'numpy'} & sys.modules.keys()",
+        "import sys, groundtrace; assert not {'bpy', 'blenderproc', 'pyrender', 'numpy'} & {*sys.modules}",
     )
     assert all(getattr(groundtrace, name) for name in set(groundtrace.__all__) - {"write_bop", "write_dump"})

@@ -100,7 +100,10 @@ class _SceneCheck:
                 )
             )
         if self._survey.looks_like_broken_download(self._wild_images):
-            message = f"its files disagree in {self._wild_images} images, nearly all, as files from two versions of a dataset do"
+            message = (
+                f"its files disagree in {self._wild_images} images, nearly all,"
+                " as files from two versions of a dataset do"
+            )
             findings[:] = [
                 found for found in findings if found.code not in ("index-drift", "cut-tail", "stale-coco")
             ]
@@ -241,7 +244,10 @@ class _SceneCheck:
             yield from self._mask_files(glance, explained)
         if coco and image_id in coco.images and not reading.coco_is_right:
             seen = sum(bool(reading.is_seen(pose)) for pose in reading.poses)
-            message = f"{glance.counts['COCO annotations']} annotations for {seen} visible instances, of which {len(reading.annotation)} match"
+            message = (
+                f"{glance.counts['COCO annotations']} annotations for {seen} visible instances,"
+                f" of which {len(reading.annotation)} match"
+            )
             yield finding("stale-coco", self._coco, message, image_id)
 
     def _boxes(self, glance: Glance) -> Iterator[Finding]:

@@ -216,7 +216,10 @@ def _pixels(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[
                 )
             )
             if wrong > 1 or index in strays:  # one probe may graze an edge
-                problem = f"its posed mesh is not where its pixels and their depth are ({wrong} of {len(pixels)} probes)"
+                problem = (
+                    "its posed mesh is not where its pixels and their depth"
+                    f" are ({wrong} of {len(pixels)} probes)"
+                )
         if problem:
             yield finding(
                 "pose-mismatch",

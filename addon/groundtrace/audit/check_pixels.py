@@ -164,7 +164,7 @@ def _compare_with_models(
 
 
 def _depth_shift_px(view: View, depth_m: Floats) -> Floats | None:
-    """How far the depth image lies from the posed models: on a slope, a shift shows as a difference in depth."""
+    """How far the depth image lies from the posed models: on a slope, a shift changes the depth."""
     profile, equations = PROFILES["exact"], []
     for patch in shared_rasterizer().draw(view.instances(), view.camera, view.camera.image, profile):
         if min(patch.box.shape) < 3:

@@ -111,7 +111,8 @@ def compare(
             result.add(image)
             counter.step()
     for rank, pair in enumerate(result.worst if pictures else ()):
-        name = f"{rank + 1:02d}_{pair.scene.replace('/', '_').replace(':', '_')}_{pair.image:06d}_{pair.index_a}.png"
+        scene = pair.scene.replace("/", "_").replace(":", "_")
+        name = f"{rank + 1:02d}_{scene}_{pair.image:06d}_{pair.index_a}.png"
         write_whole(Path(pictures or "", name), _picture(pair))
     return result
 
@@ -191,7 +192,7 @@ class _SceneReader:
 
 
 def _picture(pair: MaskPair) -> bytes:
-    """The image around the instance, with the pixels that only A has in red and those that only B has in blue."""
+    """The image around the instance: red where only A has a pixel, and blue where only B has."""
     image_file, *mask_files = pair.files
     a, b = map(read_mask, mask_files)
     image = Box(0, 0, *image_size(mask_files[0]))

@@ -272,7 +272,7 @@ def _compare_depth(a: Side, b: Side, result: ImageComparison) -> None:
 
 
 def _compare_masks(a: Side, i: int, b: Side, j: int, result: ImageComparison) -> str | None:
-    """Returns why the instance's labels may differ between the two sides, or None if nothing says they may."""
+    """Returns why the instance's labels may differ between the two sides, or None."""
     why: str | None = "identical"
     for kind, ours, theirs in (("mask", a.full, b.full), ("mask_visib", a.visible, b.visible)):
         if ours is None or theirs is None:

@@ -1,4 +1,4 @@
-"""A sheet of a BOP dataset's images with their labels drawn on, read back from the files that were written."""
+"""A sheet of a BOP dataset's images with their labels drawn on, read back from the written files."""
 
 import colorsys
 import math

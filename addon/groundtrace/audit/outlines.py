@@ -136,7 +136,7 @@ class Outlines:
     def glance(
         self, obj_ids: list[int], poses_m: Floats, camera: Camera, boxes: Floats
     ) -> tuple[Bools, Bools]:
-        """Which poses are outside, and which (N, 4) label boxes deserve a closer look. NaN boxes deserve none."""
+        """Which poses are outside, and which (N, 4) label boxes deserve a closer look. A NaN box does not."""
         shapes = [self.shape(obj_id) for obj_id in obj_ids]
         outside, doubtful = np.zeros(len(shapes), dtype=bool), np.zeros(len(shapes), dtype=bool)
         if not (known := [k for k, shape in enumerate(shapes) if shape]):

@@ -17,7 +17,7 @@ from ..geometry.poses import Floats
 from .alignment import Assignment, complete_out_of_order, in_order
 from .outlines import Outline, mask_misfit
 
-# Costs are in pixels of misfit. Leaving a visible thing unpaired costs more than any pairing that is possible.
+# Costs are in pixels of misfit. Leaving a visible thing unpaired costs more than any possible pairing.
 _VISIBLE_UNPAIRED, _EMPTY_UNPAIRED = 1e6, 10.0
 _SURE_FIT_PX = 2.5
 
@@ -235,7 +235,8 @@ def _assign_masks(
     if any(outline.shape is None for outline in outlines):
         if not (fits and numbered_by_pose and indices[-1] < len(outlines)):
             raise UnsettledError(
-                f"{len(indices)} files in {folder} cannot be matched to {len(outlines)} poses without the models. Give them with --models"
+                f"{len(indices)} files in {folder} cannot be matched to {len(outlines)}"
+                " poses without the models. Give them with --models"
             )
         return likeliest
 
@@ -260,7 +261,8 @@ def _assign_masks(
             assignment = likeliest
         elif best > cost / 2:
             raise UnsettledError(
-                f"the files in {folder} fit the poses in two ways. `groundtrace annotate` would draw them anew"
+                f"the files in {folder} fit the poses in two ways."
+                " `groundtrace annotate` would draw them anew"
             )
     else:
         sure = _SURE_FIT_PX if folder == "mask" else np.inf if evidence.full else 0.0
@@ -270,7 +272,8 @@ def _assign_masks(
         # A leftover that repeats another mask can go. Any other may be the last trace of a visible object.
         if masks[k].count and not any(masks[k].iou(masks[other]) > 0.9 for other in assignment.values()):
             raise UnsettledError(
-                f"{folder} {k} shows an object where no pose puts one. Restore that pose in scene_gt.json; or, if the"
+                f"{folder} {k} shows an object where no pose puts one."
+                " Restore that pose in scene_gt.json; or, if the"
                 " poses are right, run `groundtrace annotate`"
             )
     return assignment
@@ -286,7 +289,7 @@ def _assign_rows(reading: Reading) -> Assignment:
         [[_row_misfit(reading, pose, j) for j in range(len(rows))] for pose in reading.poses]
     ).reshape(len(outlines), len(rows))
     without_row = np.array([0.0 if reading.is_off_image(pose) else _EMPTY_UNPAIRED for pose in reading.poses])
-    # Rows that fit a pose very well are paired first, in whatever order, so that no loose fit takes their place.
+    # Rows that fit a pose very well are paired first, in any order, so that no loose fit takes their place.
     tight = np.where(costs <= _SURE_FIT_PX, costs, np.inf)
     unused = np.where(rows.empty, _EMPTY_UNPAIRED, _VISIBLE_UNPAIRED)
     assignment = complete_out_of_order(in_order(tight, without_row, unused)[0], tight)
@@ -303,7 +306,8 @@ def _assign_rows(reading: Reading) -> Assignment:
             continue  # listed twice
         if reading.evidence.visible is None:
             raise UnsettledError(
-                f"row {j} fits no pose, and there are no visible masks to decide. If the poses are right, run `groundtrace annotate`"
+                f"row {j} fits no pose, and there are no visible masks to decide."
+                " If the poses are right, run `groundtrace annotate`"
             )
         for pose in set(reading.poses) - assignment.keys():
             mask = reading.visible_mask(pose)
@@ -317,7 +321,8 @@ def _assign_rows(reading: Reading) -> Assignment:
                 )
             ):
                 raise UnsettledError(
-                    f"row {j} says that pose {pose} is visible, and its mask says it is not. `groundtrace annotate` would decide"
+                    f"row {j} says that pose {pose} is visible, and its mask says it is not."
+                    " `groundtrace annotate` would decide"
                 )
         if len(assignment) == len(outlines):
             raise UnsettledError(

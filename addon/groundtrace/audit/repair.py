@@ -84,7 +84,8 @@ def repair(
                         else f"{len(plan.images) + len(plan.cameras)} images need repair"
                     )
                     result.notes.append(
-                        f"{plan.stream.label} is in a test split and was left alone ({problem}); see --include-test"
+                        f"{plan.stream.label} is in a test split and was left alone ({problem});"
+                        " see --include-test"
                     )
                 elif plan.refusal:
                     raise plan.refusal

@@ -19,7 +19,10 @@ from .reconcile import Reading, UnsettledError
 LOWER_BOUNDS = (
     "bbox_obj, px_count_all and visib_fract cover only the part inside the image, as that takes the mesh"
 )
-NO_FULL_MASK = "bbox_obj, px_count_all, px_count_valid and visib_fract cover only the visible part, as there is no full mask"
+NO_FULL_MASK = (
+    "bbox_obj, px_count_all, px_count_valid and visib_fract cover only the visible part,"
+    " as there is no full mask"
+)
 
 
 @dataclass

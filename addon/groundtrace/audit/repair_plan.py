@@ -87,7 +87,8 @@ def _plan_images(survey: Survey, options: RepairOptions, plan: ScenePlan) -> Non
     ):
         raise InputError(
             scene.stream.folder,
-            f"its files disagree in {wild + len(unsettled)} images, nearly all, which is a broken download and not a fault of the labels",
+            f"its files disagree in {wild + len(unsettled)} images, nearly all,"
+            " which is a broken download and not a fault of the labels",
             "Download the whole split again",
         )
     if unsettled:

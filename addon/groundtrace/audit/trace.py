@@ -76,7 +76,10 @@ def trace(
     )
     if "frame" not in link:  # made from a BOP dataset, which may have a trail of its own
         if not (source / RECORD_NAME).exists():
-            cause = f"the label is entry {source_index} of image {link['im_id']} in {link['scene']}, and groundtrace did not render that"
+            cause = (
+                f"the label is entry {source_index} of image {link['im_id']} in {link['scene']},"
+                " and groundtrace did not render that"
+            )
             raise InputError(source, cause, "The trail ends there")
         return trace(source, link["im_id"], source_index, scene=int(Path(link["scene"]).name), dump=dump)
     if dump is None and not find_dump(source):

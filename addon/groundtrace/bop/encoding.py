@@ -73,7 +73,7 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
 
 
 def fitting_depth_scale(farthest_m: float, preferred: float) -> float:
-    """`preferred` if 16 bits of that many millimetres reach far enough, or else the next round scale that does."""
+    """`preferred` if 16 bits of that many mm reach far enough, or the next round scale that does."""
     needed = farthest_m * 1000 / _DEPTH_STEPS
     if needed <= preferred:
         return preferred

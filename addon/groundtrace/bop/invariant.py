@@ -34,7 +34,10 @@ def assert_aligned(path: str | PathLike[str], *, non_empty: bool = False) -> Non
                 if folder.names and sorted(indices := folder.names.get(image_id, {})) != list(
                     range(len(poses))
                 ):
-                    cause = f"its {len(indices)} files in {folder.path.name} are not those of its {len(poses)} poses"
+                    cause = (
+                        f"its {len(indices)} files in {folder.path.name} are"
+                        f" not those of its {len(poses)} poses"
+                    )
                     raise InputError(where, cause, remedy)
             for index, row in enumerate(rows if non_empty else ()):
                 if is_empty_row(row):

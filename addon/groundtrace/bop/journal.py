@@ -179,7 +179,8 @@ class _CheckedChange(Change):
         if not inside or parent.stat().st_dev != self._root.stat().st_dev:
             raise InputError(
                 parent,
-                "it is a link that leaves the dataset, or lies on another disk, so it is not changed in place",
+                "it is a link that leaves the dataset, or lies on another disk,"
+                " so it is not changed in place",
                 "Work on a copy with --out, or give the folder's real path",
             )
         return super().relative(path)

@@ -74,7 +74,7 @@ def write_bop(
     profile: ProfileName = "exact",
     drop: Drop = "none",
 ) -> None:
-    """Writes the scene's frames as a BOP dataset. The arguments are BlenderProc's; see docs/own-scripts.md."""
+    """Writes the scene's frames as a BOP dataset. The arguments are BlenderProc's (docs/own-scripts.md)."""
     if m2mm is not None:
         warnings.warn(
             "m2mm is deprecated. As in BlenderProc, any value means annotation_unit='mm'.",
@@ -158,7 +158,8 @@ def _read_shots(targets: list[Target], colors: Any, depths: Any, farthest_m: flo
             shots.append(shot)
     if names := sorted({name for shot in shots for name in shot.too_far}):
         warnings.warn(
-            f"Left unlabelled for being beyond ignore_dist_thres ({farthest_m:g} m): {', '.join(names)}. If they did not"
+            f"Left unlabelled for being beyond ignore_dist_thres ({farthest_m:g} m): {', '.join(names)}."
+            " If they did not"
             " fall out of the scene, check that its unit is the metre, or raise the threshold.",
             GroundtraceWarning,
             stacklevel=3,
@@ -212,7 +213,8 @@ def _new_frame(
     scale = fitting_depth_scale(min(max(reach_m, default=0), float(shot.depth_m.max())), depth_scale)
     if scale != depth_scale:
         warnings.warn(
-            f"depth_scale {depth_scale:g} reaches {65.535 * depth_scale:g} m and some objects lie beyond, so their images"
+            f"depth_scale {depth_scale:g} reaches {65.535 * depth_scale:g} m and some objects lie beyond,"
+            " so their images"
             f" get depth_scale {scale:g} in scene_camera.json.",
             GroundtraceWarning,
             stacklevel=4,

@@ -65,7 +65,7 @@ def write_dump(
 ) -> Path:
     """Adds the scene's frames to `output_dir/dump`, as one scene, and returns that folder.
 
-    The targets default to every visible object with a `category_id`. Without `colors` the frames are rendered.
+    The targets default to every visible object with a `category_id`. Without `colors`, it renders.
     Depth and identity always come from a one-sample render of their own. `seed` is recorded with the frames.
     """
     labelled = [entity for entity in visible_meshes() if entity.has_cp("category_id")]
@@ -116,7 +116,7 @@ def _open_capture(dump: Dump) -> Capture:
 
 @contextmanager
 def _geometry_passes(targets: list[Target]) -> Iterator[Path]:
-    """Sets the scene up for quick, sharp renders of depth and identity, and puts everything back afterwards."""
+    """Sets the scene up for quick, sharp renders of depth and identity, and restores it afterwards."""
     scene, layer = bpy.context.scene, bpy.context.view_layer
     index_of = {target.obj: index + 1 for index, target in enumerate(targets)}
     settings = [(obj, "pass_index", index_of.get(obj, 0)) for obj in bpy.data.objects]

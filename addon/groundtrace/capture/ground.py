@@ -56,7 +56,7 @@ def _over(points: Floats, low: Floats, high: Floats) -> np.ndarray[tuple[int], n
 
 
 def _outline_points(solid: Solid, facing: int, low: Floats, high: Floats, spacing: float) -> Floats:
-    """The vertices, and points along the edges, of the faces that look up (1) or down (-1) over a rectangle."""
+    """The vertices and edge points of the faces that look up (1) or down (-1) over a rectangle."""
     faces, xy = solid.shape.mesh.faces, solid.vertices[:, :2]
     sides = np.packbits(np.column_stack([xy < low[:2], xy > high[:2]]), axis=1)[:, 0][faces.T]
     wanted = sides[0] & sides[1] & sides[2] == 0

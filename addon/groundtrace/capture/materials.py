@@ -76,7 +76,7 @@ def plain_material(name: str, mesh: Mesh | None = None) -> Any:
 
 
 def dress_model(data: Any, varied: Material) -> None:
-    """Makes each varied input read a property of the object, so that instances differ yet share their mesh."""
+    """Makes each varied input read a property of the object, so that instances differ yet share a mesh."""
     if not data.materials:
         data.materials.append(None)
     for slot, original in enumerate(data.materials):
@@ -139,7 +139,7 @@ def _apply_texture_set(tree: Any, shader: Any, position: Any, textures: TextureS
 
 
 def _noise_image() -> Any:
-    """Noise that tiles. Looking it up is much cheaper for Cycles than a noise node, which it computes for each ray."""
+    """Noise that tiles. Cycles looks it up much faster than it computes a noise node for each ray."""
     if image := bpy.data.images.get(_NOISE_NAME):
         return image
     cycles = np.hypot(*np.meshgrid(*[np.fft.fftfreq(_NOISE_PX, 1 / _NOISE_PX)] * 2))

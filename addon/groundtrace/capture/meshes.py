@@ -82,7 +82,7 @@ def temporarily(settings: Iterable[Setting]) -> Iterator[None]:
 
 
 def render_time_shape(objects: Iterable[Any]) -> Iterator[Setting]:
-    """Gives objects the shape they are rendered with. Python sees only the viewport's, which may be coarser."""
+    """Gives objects their rendered shape. Python sees only the viewport's, which may be coarser."""
     render = bpy.context.scene.render
     if render.use_simplify:
         yield render, "simplify_subdivision", render.simplify_subdivision_render

@@ -39,7 +39,7 @@ def configure(settings: Render, threads: int, folder: Path) -> None:
         max_bounces=bounces,
         transparent_max_bounces=16,
     )
-    # BlenderProc's denoiser spends two of its three passes on cleaning albedo and normals, which are clean enough.
+    # BlenderProc's denoiser spends two of its three passes on albedo and normals, which are clean enough.
     bproc.renderer.set_denoiser(None)
     scene = bpy.context.scene
     scene.cycles.use_denoising = bpy.context.view_layer.cycles.use_denoising = settings.denoise

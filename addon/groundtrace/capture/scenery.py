@@ -104,7 +104,7 @@ def _terrain(half: Floats, rng: np.random.Generator) -> Mesh:
 
 
 def load_blend(path: str) -> tuple[list[Scenery], Any]:
-    """Brings in all that the file's first scene renders. Returns its geometry, and its world if it has one."""
+    """Brings in all that the file's first scene renders. Returns its geometry, and its world if any."""
     try:
         with bpy.data.libraries.load(path) as (stored, loaded):
             loaded.scenes = stored.scenes[:1]

@@ -72,7 +72,7 @@ class Session:
     def render_scene(
         self, number: int, frames: Collection[int], native: Path | None, frame_done: Callable[[], None]
     ) -> None:
-        """Renders these frames of the scene. With `native`, BlenderProc's writer then writes all of it there."""
+        """Renders these frames of the scene. With `native`, BlenderProc's writer writes all of it there."""
         plan, started, file_of = self._plan, time.perf_counter(), self._model_files.__getitem__
         with self._stage.scene(number) as scene:
             shots = (

@@ -119,14 +119,18 @@ def read_camera() -> tuple[Camera, Floats]:
 def image_for(name: str, images: Sequence[Any] | None, frame: int, camera: Camera) -> Any:
     frames = frame_numbers()
     if images is None or len(images) not in (len(frames), frames.stop):
-        cause = f"it holds {0 if images is None else len(images)} images, and the scene has {len(frames)} camera poses"
+        cause = (
+            f"it holds {0 if images is None else len(images)} images,"
+            f" and the scene has {len(frames)} camera poses"
+        )
         raise InputError(name, cause, "Pass what bproc.renderer.render() returned, with depth output enabled")
     image = np.asarray(images[frame - frames.stop])
     if image.shape[:2] != camera.image.shape:
         raise InputError(
             name,
             f"its images have the shape {image.shape}, and the camera renders {camera.width}x{camera.height}",
-            "Pass the images as rendered: after resizing or lens distortion, pinhole labels would not fit them",
+            "Pass the images as rendered: after resizing or lens distortion,"
+            " pinhole labels would not fit them",
         )
     return image
 
@@ -166,7 +170,8 @@ class ModelIds:
         if obj_id in self._known:
             obj_id = max(FIRST_SPARE_ID, max(self._known) + 1)
             warnings.warn(
-                f"{target.obj.name} differs in shape or scale from the first model of category {target.category}. In BOP"
+                f"{target.obj.name} differs in shape or scale from the first model"
+                f" of category {target.category}. In BOP"
                 f" one id is one mesh, so it is object {obj_id}; models_info.json gives its category_id.",
                 GroundtraceWarning,
                 stacklevel=5,

@@ -86,7 +86,7 @@ class Solid:
         return float(np.linalg.norm(transform(self.world_from_local, np.array(nearest)) - point))
 
     def intersects(self, other: "Solid") -> bool:
-        """Whether the two surfaces cross. This solid is rebuilt in the other's frame, so make it the smaller."""
+        """Whether the two surfaces cross. This one is rebuilt in the other's frame: make it the smaller."""
         if (self.bounds[0] > other.bounds[1]).any() or (self.bounds[1] < other.bounds[0]).any():
             return False
         moved = Mesh(transform(other.local_from_world, self.vertices), self.shape.mesh.faces)

@@ -111,7 +111,10 @@ class Stage:
                 targets < qa.min_visible_targets and not plan.recipe.clip
             ):
                 refusals = Counter(c.reason for c in population.candidates if c.reason)
-                problem = f"{len(actors)} of {population.requested} instances were placed, {targets} of them labelled"
+                problem = (
+                    f"{len(actors)} of {population.requested} instances were placed,"
+                    f" {targets} of them labelled"
+                )
                 problem += f" (refused: {tally(refusals)})" if refusals else ""
             elif loose > qa.max_floating_fraction * len(actors):
                 problem = (
@@ -121,6 +124,7 @@ class Stage:
                 return population, attempt + 1
         raise InputError(
             plan.source,
-            f"spawn_zones: no placement was found for scene {number} in {_PLACEMENT_ATTEMPTS} attempts; in the last, {problem}",
+            f"spawn_zones: no placement was found for scene {number} in {_PLACEMENT_ATTEMPTS} attempts;"
+            f" in the last, {problem}",
             "Put the zones over a surface, enlarge them, lower the counts, or relax the limits under qa",
         )

@@ -59,7 +59,8 @@ def find_viewpoint(
             return Viewpoint(world_from_camera, zone.name, validation)
     raise InputError(
         plan.source,
-        f"camera.zones: no viewpoint was found for {frame_id} in {qa.viewpoint_attempts} attempts ({tally(rejections)})",
+        "camera.zones:"
+        f" no viewpoint was found for {frame_id} in {qa.viewpoint_attempts} attempts ({tally(rejections)})",
         "Aim the camera zones at the spawn zones, or relax the limits under qa",
     )
 

@@ -39,7 +39,10 @@ def check(arguments: Namespace) -> int:
 
 def _verdict(result: CheckResult) -> str:
     counts = result.severities()
-    return f"{count(counts['error'], 'error')} and {count(counts['warning'], 'warning')} in {count(result.images, 'image')}."
+    return (
+        f"{count(counts['error'], 'error')} and {count(counts['warning'], 'warning')}"
+        f" in {count(result.images, 'image')}."
+    )
 
 
 def report(arguments: Namespace) -> int:
@@ -68,7 +71,10 @@ def trace(arguments: Namespace) -> int:
         ground=f"{1000 * ground['clearance_m']:.2f} mm over {ground['surface']}"
         if ground["hit"]
         else "nothing beneath",
-        spawn=f"candidate {spawn['id']} ({spawn['placement']}, zone {spawn['zone']}), accepted at attempt {spawn['attempt']}{refusals}",
+        spawn=(
+            f"candidate {spawn['id']} ({spawn['placement']}, zone {spawn['zone']}),"
+            f" accepted at attempt {spawn['attempt']}{refusals}"
+        ),
         scene=str(found.scene),
         seed=f"{found.seed}, with the recipe {found.recipe} (configuration {found.config_sha256[:12]})",
     )

@@ -26,7 +26,8 @@ def annotate(arguments: Namespace) -> int:
         )
     seconds = time.monotonic() - started
     print(
-        f"Labelled {count(result.instances, 'instance')} in {count(result.images, 'image')} in {seconds:.1f} s."
+        f"Labelled {count(result.instances, 'instance')} in"
+        f" {count(result.images, 'image')} in {seconds:.1f} s."
     )
     print_fields(
         dataset=result.dataset,
@@ -63,7 +64,8 @@ def repair(arguments: Namespace) -> int:
         steps = [f"drop pose {index} ({reason})" for index, reason in image.dropped.items()]
         steps += [f"rebuild row {index}" for index in image.rebuilt_rows]
         print(
-            f"{image.scene}, image {image.image}, {image.cause}: {', '.join(steps) or 'put the labels back with their poses'}"
+            f"{image.scene}, image {image.image}, {image.cause}:"
+            f" {', '.join(steps) or 'put the labels back with their poses'}"
         )
     print(f"{'Would repair' if arguments.dry_run else 'Repaired'} {count(len(result.repaired), 'image')}.")
     print_fields(dataset=result.dataset, dropped=by_reason(result.dropped))

@@ -45,7 +45,10 @@ def generate(arguments: Namespace) -> int:
     if labels.images:
         print_fields(
             dump=result.run / "dump",
-            BOP_dataset=f"{result.run / 'bop'} ({count(labels.images, 'image')}, {count(labels.instances, 'instance')})",
+            BOP_dataset=(
+                f"{result.run / 'bop'} ({count(labels.images, 'image')},"
+                f" {count(labels.instances, 'instance')})"
+            ),
             native_writer=result.run / "bop_native" if options.native else None,
             poses_left_out=by_reason(labels.removed),
             mask_renderer=labels.renderer,
@@ -72,7 +75,8 @@ def doctor(arguments: Namespace) -> int:
 def install_runtime(arguments: Namespace) -> int:
     folder = runtime.install_runtime(arguments.to or runtime.default_location())
     print(
-        f"`blenderproc run{f' --custom-blender-path {folder}' if arguments.to else ''}` now uses the bpy wheel."
+        f"`blenderproc run{f' --custom-blender-path {folder}' if arguments.to else ''}`"
+        " now uses the bpy wheel."
     )
     print(f"Delete {folder} to undo this.")
     return 0

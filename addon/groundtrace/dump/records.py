@@ -35,7 +35,7 @@ def frame_name(number: int) -> str:
 
 
 def identity_color(index: int) -> Color:
-    """The colour of actor `index`. An odd multiplier is a bijection on 24 bits, so none repeats or is black."""
+    """Actor `index`'s colour. An odd multiplier is a bijection on 24 bits, so none repeats or is black."""
     red, green, blue = ((index + 1) * 0x9E3779 % 2**24).to_bytes(3, "big")
     return red, green, blue
 

@@ -76,7 +76,7 @@ def write_frame(
     identity: Ints,
     depth_m: Floats,
 ) -> None:
-    """`identity` is 0 for the background and k + 1 for actor k. `staging` is on the dump's disk, outside it."""
+    """`identity` is 0 for the background and k + 1 for actor k. `staging` is beside the dump."""
     palette = np.array([(0, 0, 0), *(actor.color for actor in frame.actors)], dtype=np.uint8)
     depth = io.BytesIO()
     np.save(depth, np.ascontiguousarray(depth_m, dtype=np.float32))

@@ -44,7 +44,7 @@ def export_dataset(
     workers: Workers = None,
     progress: Progress = silent,
 ) -> Summary:
-    """Derives a dataset from a run, a dump or a pack, into a new folder or one that this export was begun in."""
+    """Derives a dataset from a run, a dump or a pack, into a new folder or the one it was begun in."""
     if format not in FORMATS:
         raise InputError("format", f"{format!r} is unknown", f"Choose from {', '.join(FORMATS)}")
     samples = _open(Path(source), format, options)
@@ -60,7 +60,8 @@ def export_dataset(
         )
         if isinstance(samples, DumpSamples) and (missing := samples.missing_frames):
             summary.notes.append(
-                f"The dump lacks {missing} of its frames; `generate` finishes it, and this command then adds them"
+                f"The dump lacks {missing} of its frames;"
+                " `generate` finishes it, and this command then adds them"
             )
         output.finish(samples.root, **samples.record(), summary=summary.facts())
     return summary

@@ -1,4 +1,4 @@
-"""An export's folder. It is filled unit by unit, and each unit's hashes are recorded, so it can be resumed."""
+"""An export's folder. It is filled unit by unit, with each unit's hashes recorded, so it can be resumed."""
 
 import os
 from collections.abc import Iterator
@@ -38,9 +38,8 @@ class Output:
             write_json(self.root / RECORD_NAME, {"format_version": FORMAT_VERSION, **job, "complete": False})
             return
         stored = read_record(self.root)
-        stored["options"] = options | stored.get(
-            "options", {}
-        )  # an option that is newer than the export is no difference
+        # An option that is newer than the export is no difference.
+        stored["options"] = options | stored.get("options", {})
         if any(stored.get(key) != value for key, value in job.items()):
             raise InputError(
                 self.root,

@@ -44,7 +44,10 @@ def caption(clip: ClipTracks) -> str:
     travel_m = float(np.linalg.norm(np.diff(centres, axis=0), axis=1).sum())
     verb = "falls and travels" if clip.settings["motion"] == "fall" else "travels"
     text = f"The {target.label} {verb} {travel_m:.2g} m in {clip.times / clip.settings['fps']:.3g} s"
-    text += f"{', changing shape as it goes' if target.deforming else ''}, seen by {clip.views} camera{'s' * (clip.views > 1)}."
+    text += (
+        f"{', changing shape as it goes' if target.deforming else ''},"
+        f" seen by {clip.views} camera{'s' * (clip.views > 1)}."
+    )
     for state, wording in (
         ("occluded", "is hidden for a while in"),
         ("out_of_frustum", "is out of view for a while in"),
@@ -91,7 +94,7 @@ def _world(clip: ClipTracks) -> dict[str, Any]:
     }
     to_unreal = {"A": _UNREAL_CM.tolist(), "b": (_UNREAL_CM @ clip.origin).tolist(), "source_units": "cm"}
     return {
-        "description": "The recipe's world, shifted sideways so that the points' centre at frame 0 lies over the origin.",
+        "description": "The recipe's world, shifted to put the points' centre at frame 0 over the origin.",
         "units": "m",
         "handedness": "right",
         "up": "+z",
@@ -181,7 +184,7 @@ def describe(clip: ClipTracks, name: str) -> dict[str, Any]:
             "default_report_group": "target",
             "visible_outside_frustum_dropped": int((clip.visible & ~clip.in_frustum).sum()),
             "visibility_rule": str(clip.rule),
-            "accuracy": "Each point keeps its place in a triangle of the mesh as Blender evaluated it, stored as float32.",
+            "accuracy": "Each point keeps its place in a triangle as Blender evaluated it, in float32.",
             "depth_test": {
                 "pixel": "rint",
                 "K": "cameras.npz K",
@@ -190,7 +193,7 @@ def describe(clip: ClipTracks, name: str) -> dict[str, Any]:
                 "invalid_values": [SKY],
             },
             "stats": statistics,
-            "part_note": "A component is one mesh object of the model, and a part is one material of one component.",
+            "part_note": "A component is one mesh object of the model; a part is one of its materials.",
             "extras": {
                 "component": "(N,) index into component_names and component_mesh_names",
                 "point_skinned": "(N,) whether bones bend the point's component",

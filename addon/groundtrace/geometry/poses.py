@@ -32,7 +32,7 @@ def transform(a_from_b: Floats, points_b: Floats) -> Floats:
 
 
 def split_stretch(matrix: Floats) -> tuple[Floats, Floats]:
-    """Splits an affine transform into a rigid pose and the 3x3 scale, shear or mirroring applied before it."""
+    """Splits an affine transform into a rigid pose and the 3x3 scale, shear or mirroring before it."""
     left, _, right = np.linalg.svd(matrix[:3, :3])
     rotation = left @ right
     if np.linalg.det(rotation) < 0:
@@ -79,5 +79,5 @@ def look_at(eye: Floats, target: Floats, roll_deg: float = 0.0) -> Floats:
 
 
 def bop_pose_to_pyrender_coordinate_system(cam_R_m2c: ArrayLike, cam_t_m2c: ArrayLike) -> Floats:
-    """A BOP pose as the 4x4 matrix that places the model before a pyrender camera. The unit stays as it is."""
+    """A BOP pose as the 4x4 matrix that places the model before a pyrender camera. The unit is kept."""
     return OPENGL_FROM_OPENCV @ pose(cam_R_m2c, cam_t_m2c)

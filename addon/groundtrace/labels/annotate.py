@@ -62,7 +62,7 @@ def annotate(
     workers: Workers = None,
     progress: Progress = silent,
 ) -> AnnotateResult:
-    """Regenerates a dataset's labels from its poses, models and depth: into the new folder `out`, or in place."""
+    """Regenerates a dataset's labels from its poses, models and depth, into a new folder or in place."""
     found = open_for_editing(dataset, out, in_place)
     models = find_models(found.root, Path(options.models) if options.models else None)
     source = Source(models, options.model_unit, options.pose_unit)
@@ -134,7 +134,8 @@ def _annotate_stream(
     )
     if not scene.depths:
         result.notes.append(
-            f"{stream.label} has no depth images: objects hide each other, but unlabelled occluders are unknown"
+            f"{stream.label} has no depth images: objects hide each other,"
+            " but unlabelled occluders are unknown"
         )
 
     gt, info, drops, renderer = {}, {}, {}, ""

@@ -46,7 +46,7 @@ def editable_streams(
 
 
 def sensor_disagreement(dataset: Dataset, drops: dict[Stream, dict[int, list[int]]]) -> list[str]:
-    """A note if the sensors of one scene lost different poses, so that an index no longer names one object."""
+    """A note if the sensors of one scene lost different poses, so that their indices no longer agree."""
     first = next(iter(drops))
     sensors = [
         stream for stream in dataset.streams if stream.folder == first.folder and stream.gt_file.exists()
@@ -56,7 +56,8 @@ def sensor_disagreement(dataset: Dataset, drops: dict[Stream, dict[int, list[int
     if not differing:
         return []
     return [
-        f"{Stream(first.root, first.folder).label}: the sensors lost different poses in {len(differing)} images"
+        f"{Stream(first.root, first.folder).label}:"
+        f" the sensors lost different poses in {len(differing)} images"
         f" (first: {differing[0]}), so their indices no longer agree. The logs map old indices to new;"
         " --drop none keeps them aligned"
     ]

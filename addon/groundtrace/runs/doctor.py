@@ -93,7 +93,8 @@ def _blender(named: Path | None) -> Part:
             "Blender",
             "broken",
             f"the bpy wheel {version} does not start: {asked.stderr.strip().rpartition(os.linesep)[2]}",
-            "On Debian and Ubuntu: apt-get install libx11-6 libxi6 libxxf86vm1 libxfixes3 libxrender1 libxkbcommon0 libsm6 libgl1",
+            "On Debian and Ubuntu: apt-get install libx11-6 libxi6 libxxf86vm1"
+            " libxfixes3 libxrender1 libxkbcommon0 libsm6 libgl1",
         )
     return Part(
         "Blender", "ok", f"the bpy wheel {version}; Cycles renders on {asked.stdout.splitlines()[-1]}"

@@ -1,4 +1,4 @@
-"""`generate`: renders a recipe into a dump, and derives each scene's BOP labels while the next is rendered."""
+"""`generate`: renders a recipe into a dump, and derives each scene's BOP labels while the next renders."""
 
 import os
 import re
@@ -45,7 +45,7 @@ def generate(
     workers: Workers = None,
     progress: Progress = silent,
 ) -> GenerateResult:
-    """Renders a recipe into `out`, or continues the run that is there. `workers` is the number of Blenders."""
+    """Renders a recipe into `out`, or continues the run that is there. `workers` counts Blenders."""
     return run_generate(recipe, out, options, workers, progress, None)
 
 

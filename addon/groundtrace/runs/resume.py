@@ -37,7 +37,7 @@ def claim(run: RunFolder, plan: Plan) -> None:
 
 
 def release_if_empty(run: RunFolder) -> None:
-    """A run that failed before its first frame leaves only its logs, so a corrected recipe can use the folder."""
+    """A run that failed before its first frame leaves only its logs, so its folder can be used again."""
     if (
         not run.dump.frame_ids()
         and not (run.work / "displaced").exists()
@@ -53,7 +53,8 @@ def _require_same(stored: dict[str, Any], wanted: dict[str, Any], run: RunFolder
         more = f"; and {len(found) - _DIFFERENCES_SHOWN} more" if found[_DIFFERENCES_SHOWN:] else ""
         raise InputError(
             run.root,
-            f"it holds another run, which is never overwritten ({'; '.join(found[:_DIFFERENCES_SHOWN])}{more})",
+            "it holds another run,"
+            f" which is never overwritten ({'; '.join(found[:_DIFFERENCES_SHOWN])}{more})",
             "Repeat that run's command to continue it, or choose a new folder with --out",
         )
 
@@ -77,7 +78,7 @@ def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
 
 
 def whole_frames(job: Job, scene: int) -> tuple[int, list[str]]:
-    """Counts the scene's frames whose hashes hold, and moves the others out of the dump. Returns notes too."""
+    """Counts the scene's frames whose hashes hold, and moves the others out of the dump. Adds notes."""
     dump, count, notes = job.run.dump, 0, []
     for name in job.frame_ids(scene):
         if not (folder := dump.root / "frames" / name).exists():
@@ -93,7 +94,7 @@ def whole_frames(job: Job, scene: int) -> tuple[int, list[str]]:
 
 
 def bytes_per_image(plan: Plan) -> int:
-    """The dump and the BOP dataset together: float depth, the image twice, and two small masks an instance."""
+    """The dump and the BOP dataset: float depth, the image twice, and two small masks an instance."""
     instances = sum(sum(group.count) / 2 for group in plan.groups)
     return int(8 * plan.camera.width * plan.camera.height + 12_000 * instances + 20_000)
 
@@ -102,7 +103,8 @@ def warn_if_too_large(run: RunFolder, plan: Plan, images: int) -> None:
     needed, free = images * bytes_per_image(plan), shutil.disk_usage(run.root).free
     if needed > free:
         warnings.warn(
-            f"{images:,} more images need about {needed / 1e9:.3g} GB, and the disk of {run.root} has {free / 1e9:.3g} GB"
+            f"{images:,} more images need about {needed / 1e9:.3g} GB,"
+            f" and the disk of {run.root} has {free / 1e9:.3g} GB"
             " free. The run stops when it is full, and can be continued.",
             GroundtraceWarning,
             stacklevel=3,

@@ -12,7 +12,7 @@ SKY = 65_535
 
 
 def project(xyz: Floats, w2c: Floats, K: Floats) -> tuple[Floats, Floats]:
-    """(..., N, 3) world points under (..., 4, 4) cameras, as (..., N, 2) pixels and (..., N) planar depths."""
+    """(..., N, 3) world points under (..., 4, 4) cameras, as (..., N, 2) pixels and planar depths."""
     in_camera = xyz.astype(np.float64) @ np.swapaxes(w2c[..., :3, :3], -1, -2) + w2c[..., None, :3, 3]
     with np.errstate(divide="ignore", invalid="ignore"):
         return (in_camera @ K[:2].T) / in_camera[..., 2:], in_camera[..., 2]
@@ -51,7 +51,10 @@ class Rule:
 
     def __str__(self) -> str:
         return (
-            f"Project xyz with w2c and K to (u, v) and planar depth z. in_frustum: valid, z > {self.near_m:g} m,"
-            " -0.5 <= u < W - 0.5 and -0.5 <= v < H - 0.5. visible: in_frustum, and the depth image at (rint(u), rint(v))"
-            f" is not {SKY} and, times unit_scale, within clip({self.tol_rel:g} z, {self.tol_min_m:g} m, {self.tol_max_m:g} m) of z."
+            "Project xyz with w2c and K to (u, v) and planar depth z."
+            f" in_frustum: valid, z > {self.near_m:g} m,"
+            " -0.5 <= u < W - 0.5 and -0.5 <= v < H - 0.5."
+            " visible: in_frustum, and the depth image at (rint(u), rint(v))"
+            f" is not {SKY} and, times unit_scale, within clip({self.tol_rel:g} z,"
+            f" {self.tol_min_m:g} m, {self.tol_max_m:g} m) of z."
         )

@@ -37,7 +37,10 @@ def _player(sample: TrackSample) -> str:
     data = json.dumps({"step": step, "fps": float(meta["fps"]), "views": views}, separators=(",", ":"))
     return (
         f'<section class="clip" data-clip="{escape(data, quote=False).replace(chr(34), "&quot;")}">'
-        f"<h2>{escape(str(meta['id']))}</h2><p>{escape(str(meta['caption']))} Filled points are visible, and hollow ones hidden.</p>"
-        f'<div class="switches"><button type="button">Play</button><input type="range" min="0" value="0" aria-label="Frame"'
-        f' max="{len(views[0]["frames"]) - 1}"><output></output></div><div class="grid pairs">{"".join(figures)}</div></section>'
+        f"<h2>{escape(str(meta['id']))}</h2>"
+        f"<p>{escape(str(meta['caption']))} Filled points are visible, and hollow ones hidden.</p>"
+        '<div class="switches"><button type="button">Play</button>'
+        '<input type="range" min="0" value="0" aria-label="Frame"'
+        f' max="{len(views[0]["frames"]) - 1}"><output></output></div>'
+        f'<div class="grid pairs">{"".join(figures)}</div></section>'
     )

@@ -23,7 +23,8 @@ _NEAR_TO_FAR = np.array([(253, 231, 37), (53, 183, 121), (49, 104, 142), (68, 1,
 
 def sections(facts: Facts) -> list[str]:
     switches = "".join(
-        f'<label><input type="checkbox" id="show-{layer}"{" checked" * (layer in ("boxes", "masks"))}> {title}</label>'
+        f'<label><input type="checkbox" id="show-{layer}"{" checked" * (layer in ("boxes", "masks"))}>'
+        f" {title}</label>"
         for layer, title in _LAYERS.items()
     )
     parts = [f'<div class="switches">{switches}</div>']
@@ -66,9 +67,13 @@ def _figure(caption: str, ref: Ref, facts: Facts) -> str:
     )
     axes = "".join(_axes(instance, sample) for instance in seen)
     layers.append(
-        f'<svg viewBox="0 0 {camera.width} {camera.height}"><g class="boxes">{boxes}</g><g class="axes">{axes}</g></svg>'
+        f'<svg viewBox="0 0 {camera.width} {camera.height}"><g class="boxes">{boxes}</g>'
+        f'<g class="axes">{axes}</g></svg>'
     )
-    return f'<figure><div class="layers">{"".join(layers)}</div><figcaption>{escape(caption)}</figcaption></figure>'
+    return (
+        f'<figure><div class="layers">{"".join(layers)}</div>'
+        f"<figcaption>{escape(caption)}</figcaption></figure>"
+    )
 
 
 def _colored(depth_m: Floats) -> NDArray[np.uint8]:
@@ -86,8 +91,14 @@ def _colored(depth_m: Floats) -> NDArray[np.uint8]:
 def _box(instance: Labelled, name: str, image_width: int) -> str:
     box, color = instance.visible.box, "rgb({},{},{})".format(*class_color(instance.class_id))
     hint = f"<title>{escape(name)}: {instance.visible.count:,} px, {instance.visib_fract:.0%} visible</title>"
-    text = f'<text x="{box.x0}" y="{box.y0}" dy="-0.3em" font-size="{image_width / 36:.1f}" fill="{color}">{escape(name)}</text>'
-    rectangle = f'<rect x="{box.x0}" y="{box.y0}" width="{box.shape[1]}" height="{box.shape[0]}" stroke="{color}">{hint}</rect>'
+    text = (
+        f'<text x="{box.x0}" y="{box.y0}" dy="-0.3em" font-size="{image_width / 36:.1f}"'
+        f' fill="{color}">{escape(name)}</text>'
+    )
+    rectangle = (
+        f'<rect x="{box.x0}" y="{box.y0}" width="{box.shape[1]}"'
+        f' height="{box.shape[0]}" stroke="{color}">{hint}</rect>'
+    )
     return rectangle + (text if box.shape[1] > image_width / 20 else "")
 
 

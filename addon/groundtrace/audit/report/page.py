@@ -35,9 +35,12 @@ def render(name: str, result: CheckResult, method: str, sections: list[str]) -> 
     counts = result.severities()
     return (
         f'{_OPENING}<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        f'<meta name="viewport" content="width=device-width"><title>{escape(name)}</title><style>{style}</style></head><body>'
-        f'<header id="verdict" class="{"pass" if result.ok else "fail"}"><h1>{"Pass" if result.ok else "Fail"}: {escape(name)}</h1>'
-        f"<p>Images: {result.images:,}. Instances: {result.instances:,}. Errors: {counts['error']:,}. Warnings: {counts['warning']:,}."
+        f'<meta name="viewport" content="width=device-width"><title>{escape(name)}</title>'
+        f"<style>{style}</style></head><body>"
+        f'<header id="verdict" class="{"pass" if result.ok else "fail"}">'
+        f"<h1>{'Pass' if result.ok else 'Fail'}: {escape(name)}</h1>"
+        f"<p>Images: {result.images:,}. Instances: {result.instances:,}."
+        f" Errors: {counts['error']:,}. Warnings: {counts['warning']:,}."
         f" A single error fails it.</p><p>{escape(method)}</p></header>"
         f"{_findings(result)}{''.join(sections)}<script>{script}</script></body></html>"
     )
@@ -49,7 +52,8 @@ def _findings(result: CheckResult) -> str:
         items = "".join(f"<li>{escape(f'{one.place}: {one.message}')}</li>" for one in found[:_EXAMPLES])
         severity = found[0].severity
         groups.append(
-            f'<details{" open" * (severity == "error")}><summary><span class="{severity}">{severity}</span> <code>{code}</code>'
+            f"<details{' open' * (severity == 'error')}><summary>"
+            f'<span class="{severity}">{severity}</span> <code>{code}</code>'
             f" ({len(found):,})</summary><ul>{items}</ul><p>{escape(KINDS[code].remedy)}.</p></details>"
         )
     return f"<section><h2>Findings</h2>{''.join(groups)}</section>" if groups else ""
@@ -68,7 +72,8 @@ def charts(facts: Facts) -> list[str]:
     if not any(panels):
         return []
     return [
-        f'<section><h2>Distributions</h2><p><small>Of {facts.basis}.</small></p><div class="grid">{"".join(panels)}</div></section>'
+        f"<section><h2>Distributions</h2><p><small>Of {facts.basis}.</small></p>"
+        f'<div class="grid">{"".join(panels)}</div></section>'
     ]
 
 
@@ -87,7 +92,8 @@ def _bars(title: str, bars: Iterable[tuple[str, int]]) -> str:
     if (between := len(bars) - _MOST_BARS) > 1:  # the two ends say most about balance
         bars[_MOST_BARS // 2 : -_MOST_BARS // 2] = [(f"({between:,} more)", 0)]
     rows = "".join(
-        f'<tr><th>{escape(name)}</th><td><i style="width:{100 * count / longest:.1f}%"></i></td><td>{count:,}</td></tr>'
+        f'<tr><th>{escape(name)}</th><td><i style="width:{100 * count / longest:.1f}%">'
+        f"</i></td><td>{count:,}</td></tr>"
         for name, count in bars
     )
     return f'<div class="chart"><h3>{title}</h3><table>{rows}</table></div>'
@@ -97,11 +103,14 @@ def _coverage(views: Floats) -> str:
     if not views.any():
         return ""
     cells = "".join(
-        f'<rect x="{x}" y="{y}" width="1" height="1" opacity="{0.15 + 0.85 * views[y, x] / views.max():.2f}"/>'
+        f'<rect x="{x}" y="{y}" width="1" height="1"'
+        f' opacity="{0.15 + 0.85 * views[y, x] / views.max():.2f}"/>'
         for y, x in np.argwhere(views)
     )
     return (
-        f'<div class="chart"><h3>Viewpoint coverage</h3><svg viewBox="0 0 {views.shape[1]} {views.shape[0]}">{cells}</svg>'
-        f"<small>{np.count_nonzero(views) / views.size:.0%} of the directions from which a model can be seen occur."
+        '<div class="chart"><h3>Viewpoint coverage</h3>'
+        f'<svg viewBox="0 0 {views.shape[1]} {views.shape[0]}">{cells}</svg>'
+        f"<small>{np.count_nonzero(views) / views.size:.0%} of the directions"
+        " from which a model can be seen occur."
         " Azimuth runs across, and the model's +z is at the top; the cells have equal area.</small></div>"
     )
