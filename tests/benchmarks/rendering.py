@@ -1,6 +1,7 @@
 """Whole runs: against a plain BlenderProc script, and over many scenes."""
 
 import os
+import shutil
 
 import numpy as np
 from PIL import Image
@@ -12,7 +13,7 @@ from support.paths import MODELS
 
 from .measuring import SCRIPTS, measure
 
-_SCENES, _FRAMES, _REFERENCE_SAMPLES = 2, 5, 256
+_SCENES, _FRAMES, _REFERENCE_SAMPLES = 2, 8, 256
 
 
 def _recipe(work, parts, count, extra=""):
@@ -40,10 +41,12 @@ def frames(work):
         work, ("mug", "can", "gear", "bolt", "bracket"), 4, f"scenes: {_SCENES}\nframes: {_FRAMES}\n"
     )
     plain = blenderproc_command(SCRIPTS / "plain_script.py", work, work, library.parent, recipe)
-    seconds = {
-        "ours/bop": measure([*GROUNDTRACE, "generate", recipe, "--out", work / "ours"]).seconds,
-        "plain": measure(plain).seconds,
-    }
+    commands = {"ours/bop": [*GROUNDTRACE, "generate", recipe, "--out", work / "ours"], "plain": plain}
+    runs = {folder: [] for folder in commands}
+    for folder in ("ours/bop", "plain", "plain", "ours/bop"):  # this order cancels a drift in speed
+        shutil.rmtree(work / folder.removesuffix("/bop"), ignore_errors=True)
+        runs[folder].append(measure(commands[folder]).seconds)
+    seconds = {folder: np.mean(times) for folder, times in runs.items()}
     measure([*plain, _REFERENCE_SAMPLES])
     for name, folder in (("groundtrace", "ours/bop"), ("plain script", "plain")):
         firsts = [
@@ -54,7 +57,8 @@ def frames(work):
             60 * _SCENES * _FRAMES / seconds[folder],
             np.mean([_psnr_db(*pair) for pair in firsts]),
         )
-        print(f"  {name:<13}{rate:5.2f} labelled images a minute, PSNR {psnr_db:.2f} dB")
+        times = " and ".join(f"{time:.0f}" for time in runs[folder])
+        print(f"  {name:<13}{rate:5.2f} labelled images a minute ({times} s), PSNR {psnr_db:.2f} dB")
     megabytes = {
         part: sum(f.stat().st_size for f in (work / "ours" / part).rglob("*.*")) / 1e6 / (_SCENES * _FRAMES)
         for part in ("dump", "bop")

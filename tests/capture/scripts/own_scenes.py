@@ -241,6 +241,8 @@ for batch in ([10], [None, None]):
 begin((0.1, -0.6, 0.3), (0.1, -0.6, 0.3))
 bpy.ops.object.armature_add()
 armature, visual = bpy.context.object, add("forearm", 6, (0.04, 0.06, 0.2), (0, 0, 0.1), "MONKEY")
+# Triangles, as in a URDF's meshes: Blender splits a deformed quad anew in each frame, not always alike.
+visual.add_modifier("TRIANGULATE")
 links = [Link(bproc.object.create_with_empty_mesh(name).blender_obj) for name in ("base", "elbow")]
 bone = armature.pose.bones[0]
 links[1].set_armature(armature)
