@@ -17,6 +17,7 @@ from groundtrace.geometry.mask import Mask
 from groundtrace.geometry.mesh import Mesh, diameter
 from groundtrace.geometry.mesh_files import read_mesh
 from groundtrace.geometry.poses import pose, split_stretch
+from groundtrace.geometry.rays import explains_depth
 from support.raycast import cast, posed
 
 
@@ -49,6 +50,26 @@ def test_extent_agrees_with_a_ray_cast(seed):
         assert np.median(inwards) < 2
     else:
         assert found is None or (found[2:] - found[:2]).min() < 2
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_mesh_explains_its_own_depth_at_every_edge_and_no_other_depth(seed):
+    """A tube has long thin triangles, faces seen edge-on, and edges that hide other parts of it."""
+    rng, camera = np.random.default_rng(seed), Camera(300, 290, 83, 58, 160, 120)
+    tube = trimesh.creation.annulus(0.03, 0.04, 0.12, sections=48)
+    placed = pose(Rotation.random(random_state=rng).as_matrix(), (0, 0, 0.4))
+    triangles = posed(tube, placed[:3, :3], placed[:3, 3])
+    first = cast(triangles, camera.K, 160, 120, offset=rng.uniform(-0.01, 0.01, 2))
+    pixels, depths = np.argwhere(np.isfinite(first))[:, ::-1].astype(float), first[np.isfinite(first)]
+    backs = triangles[np.linalg.det(triangles) > 0]
+    second = cast(backs, camera.K, 160, 120)[np.isfinite(first)]
+
+    def explained(depths):
+        return explains_depth(Mesh(tube.vertices, tube.faces), placed, camera, pixels, depths).mean()
+
+    assert explained(depths) == 1
+    assert explained(depths - 0.002) < 0.02
+    assert explained(second) < 0.2
 
 
 def test_a_hole_around_the_whole_view_does_not_touch_it():

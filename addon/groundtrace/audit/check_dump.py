@@ -27,7 +27,7 @@ from ..errors import InputError
 from ..files import content_sha256, is_litter, read_json
 from ..geometry.mask import Mask
 from ..geometry.poses import Floats
-from ..geometry.rays import depth_at
+from ..geometry.rays import explains_depth
 from ..labels.frames import draw_labelled, instance_of
 from ..labels.image import LabelOptions
 from ..progress import Counter, Progress
@@ -37,7 +37,6 @@ from .check_bop import from_error, relative
 from .findings import CheckResult, Finding, finding
 
 _PROBES = 12
-_DEPTH_TOLERANCE = 5e-4
 
 
 @dataclass
@@ -205,17 +204,11 @@ def _pixels(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[
         if mask.count:
             pixels, instance = _probes(mask), instance_of(dump, frame, actor)
             seen_m = depth_m[pixels[:, 1].astype(int), pixels[:, 0].astype(int)]
-            wrong = np.count_nonzero(
-                ~(
-                    np.abs(
-                        depth_at(instance.mesh_m, instance.camera_from_model, frame.camera.pinhole, pixels)
-                        / seen_m
-                        - 1
-                    )
-                    < _DEPTH_TOLERANCE
-                )
+            fits = explains_depth(
+                instance.mesh_m, instance.camera_from_model, frame.camera.pinhole, pixels, seen_m
             )
-            if wrong > 1 or index in strays:  # one probe may graze an edge
+            wrong = np.count_nonzero(~fits)
+            if wrong > 1 or index in strays:  # one ray may slip between two triangles
                 problem = (
                     "its posed mesh is not where its pixels and their depth"
                     f" are ({wrong} of {len(pixels)} probes)"

@@ -1,32 +1,58 @@
-"""The depth of a posed mesh at a few pixels, without a renderer."""
+"""Holding a posed mesh against a depth image at a few pixels, without a renderer."""
 
 import numpy as np
 
 from .camera import Camera
 from .mesh import Mesh
-from .poses import Floats, transform
+from .poses import Bools, Floats, Ints, transform
 
-_EDGE_SLACK = 1e-3
+# A renderer works in float32, so its ray may pass this far from the pixel's centre.
+_SLACK_PX = 0.05
+_DEPTH_TOLERANCE = 5e-4
 
 
-def depth_at(mesh: Mesh, camera_from_model: Floats, camera: Camera, pixels: Floats) -> Floats:
-    """The planar depth of the first surface on each of (N, 2) pixels' rays, `inf` for a miss."""
+def explains_depth(
+    mesh: Mesh, camera_from_model: Floats, camera: Camera, pixels: Floats, depths: Floats
+) -> Bools:
+    """For each of (N, 2) pixels, whether the first surface on its ray can lie at that planar depth.
+
+    A ray that grazes an edge may hit the triangle or pass it, so either result is accepted.
+    """
     vertices = transform(camera_from_model, mesh.vertices)
+    pixel, face = _pixels_in_boxes(vertices, mesh, camera, pixels)
+    corners = a, b, c = vertices[mesh.faces[face].T]
+    # Each edge spans a plane with the camera. These normals point into the triangle.
+    normals = np.stack([np.cross(b, c), np.cross(c, a), np.cross(a, b)])
+    volume = np.einsum("ni,ni->n", a, normals[0])
+    normals *= np.sign(volume)[:, None]
+    sides = np.einsum("kni,ni->kn", normals, camera.rays(pixels)[pixel])
+
+    def per_pixel(vectors: Floats) -> Floats:
+        return np.hypot(vectors[..., 0] / camera.fx, vectors[..., 1] / camera.fy)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        inside_px = (sides / per_pixel(normals)).min(axis=0)
+        # Inverse depth is linear across a triangle, and changes fast on one that is seen edge-on.
+        inverse, spread = np.array([sides.sum(axis=0), _SLACK_PX * per_pixel(normals.sum(axis=0))]) / abs(
+            volume
+        )
+        nearest = np.maximum(1 / (inverse + spread), corners[..., 2].min(axis=0))
+        farthest = np.minimum(1 / np.maximum(inverse - spread, 0), corners[..., 2].max(axis=0))
+    is_in_front = farthest < depths[pixel] * (1 - _DEPTH_TOLERANCE)
+    is_there = ~is_in_front & (nearest <= depths[pixel] * (1 + _DEPTH_TOLERANCE))
+
+    explained = np.zeros(len(pixels), dtype=bool)
+    explained[pixel[is_there & (inside_px >= -_SLACK_PX)]] = True
+    explained[pixel[is_in_front & (inside_px > _SLACK_PX)]] = False
+    return explained
+
+
+def _pixels_in_boxes(vertices: Floats, mesh: Mesh, camera: Camera, pixels: Floats) -> tuple[Ints, ...]:
+    """The pairs of a pixel and a triangle whose box holds it, as two arrays of indices."""
     projected = camera.project(vertices).astype(np.float32)[mesh.faces.T]
-    low, high = projected.min(axis=0).T - 0.01, projected.max(axis=0).T + 0.01
+    low, high = projected.min(axis=0).T - _SLACK_PX, projected.max(axis=0).T + _SLACK_PX
     if vertices[:, 2].min() <= 0:  # a triangle that reaches behind the camera may cover any pixel
         behind = (vertices[mesh.faces, 2] <= 0).any(axis=1)
         low[:, behind], high[:, behind] = -np.inf, np.inf
     u, v = pixels.astype(np.float32).T[..., None]
-    pixel, face = np.nonzero((low[0] <= u) & (u <= high[0]) & (low[1] <= v) & (v <= high[1]))
-
-    a, b, c = vertices[mesh.faces[face].T]
-    weights = np.einsum(
-        "kni,ni->kn", [np.cross(b, c), np.cross(c, a), np.cross(a, b)], camera.rays(pixels)[pixel]
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        weights /= weights.sum(axis=0)
-        z = np.einsum("kn,kn->n", weights, [a[:, 2], b[:, 2], c[:, 2]])
-    hit, depths = (weights >= -_EDGE_SLACK).all(axis=0) & (z > 0), np.full(len(pixels), np.inf)
-    np.minimum.at(depths, pixel[hit], z[hit])
-    return depths
+    return np.nonzero((low[0] <= u) & (u <= high[0]) & (low[1] <= v) & (v <= high[1]))
