@@ -329,6 +329,17 @@ def test_m7_files_from_two_versions_are_a_broken_download(tmp_path, name):
     assert contents(tmp_path) == before
 
 
+def test_what_only_models_could_settle_is_no_broken_download(tmp_path):
+    scene = write_scene(tmp_path, [[at(0, 0, 500), at(900, 0, 500)]] * 3)
+    with editing(scene / "scene_gt_info.json") as info:
+        for rows in info.values():
+            rows.pop()
+    for path in [*scene.glob("mask*/*_000001.png"), *tmp_path.glob("models/*")]:
+        path.unlink()
+    assert error_codes(scene) == {"count-mismatch", "missing-mask", "unexplained-mismatch"}
+    assert "--models" in refused("repair", scene, "--in-place")
+
+
 def test_m7_archives_are_tested_without_extracting(tmp_path):
     archive = tmp_path / "train.ZIP"
     with zipfile.ZipFile(archive, "w") as file:

@@ -72,7 +72,7 @@ class _SceneCheck:
         self._gt, self._info, self._coco = (
             self._name(p) for p in (self._stream.gt_file, self._stream.info_file, self._stream.coco_file)
         )
-        self._wild_images = len(survey.poseless_images)
+        self._wild_images = self._unsettled_images = 0
         self._obj_ids: set[int] = set()
 
     def _name(self, path: Path) -> str:
@@ -99,11 +99,7 @@ class _SceneCheck:
                     f"object {obj_id} has no model",
                 )
             )
-        if self._survey.looks_like_broken_download(self._wild_images):
-            message = (
-                f"its files disagree in {self._wild_images} images, nearly all,"
-                " as files from two versions of a dataset do"
-            )
+        if message := self._survey.broken_download(self._wild_images, self._unsettled_images):
             findings[:] = [
                 found for found in findings if found.code not in ("index-drift", "cut-tail", "stale-coco")
             ]
@@ -219,7 +215,7 @@ class _SceneCheck:
         try:
             reading = self._survey.read(glance)
         except UnsettledError as unsettled:
-            self._wild_images += 1
+            self._unsettled_images += 1
             yield from self._mask_files(glance, set())
             yield from self._boxes(glance)
             yield finding("unexplained-mismatch", self._gt, str(unsettled), image_id)

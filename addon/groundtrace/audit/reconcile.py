@@ -133,7 +133,7 @@ class Reading:
             return "fov-exclusion", f"poses {listed} lie outside the image and have no row"
         return (
             "index-drift",
-            f"poses {listed} have no row although not all are out of view, so later rows have moved up",
+            f"poses {listed} have no row, and not all are known to be out of view; later rows have moved up",
         )
 
     @cached_property

@@ -82,15 +82,8 @@ def _plan_images(survey: Survey, options: RepairOptions, plan: ScenePlan) -> Non
         except UnsettledError as error:
             unsettled[image_id] = str(error)
 
-    if survey.looks_like_broken_download(wild + len(unsettled)) and any(
-        map(survey.source.shape_m, survey.source.models.info | survey.source.models.files)
-    ):
-        raise InputError(
-            scene.stream.folder,
-            f"its files disagree in {wild + len(unsettled)} images, nearly all,"
-            " which is a broken download and not a fault of the labels",
-            "Download the whole split again",
-        )
+    if cause := survey.broken_download(wild, len(unsettled.keys() - survey.poseless_images)):
+        raise InputError(scene.stream.folder, cause, "Download the whole split again")
     if unsettled:
         cause, _, remedy = unsettled[min(unsettled)].rpartition(". ")
         others = f" ({len(unsettled) - 1} more images cannot be settled either)" if len(unsettled) > 1 else ""

@@ -101,10 +101,14 @@ class Survey:
         if (self.scene.stream.folder / "per_view_annotations").is_dir():
             yield "per_view_annotations/"
 
-    def looks_like_broken_download(self, wild_images: int) -> bool:
-        return wild_images >= max(
-            _FEWEST_WILD_IMAGES, _WILD_SHARE * (len(self.scene.gt) + len(self.poseless_images))
-        )
+    def broken_download(self, wild: int, unsettled: int) -> str | None:
+        """Says so if nearly all images are wild, unsettled or without poses."""
+        # Without models an image may be unsettled for want of evidence, which proves nothing.
+        has_models = bool(self.source.models.files or self.source.models.info)
+        images = wild + len(self.poseless_images) + (unsettled if has_models else 0)
+        if images < max(_FEWEST_WILD_IMAGES, _WILD_SHARE * (len(self.scene.gt) + len(self.poseless_images))):
+            return None
+        return f"its files disagree in {images} images, nearly all, as those of a broken download do"
 
 
 def _coco_follows_rows(annotations: list[Annotation], poses: Poses, rows: Rows) -> bool:
