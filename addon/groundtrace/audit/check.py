@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from ..bop.journal import is_half_changed
 from ..bop.layout import Dataset, Selection, find_dataset, list_names
 from ..bop.logs import last_logged, read_runs
-from ..bop.models import INFO_NAME, Models, find_models
+from ..bop.models import INFO_NAME, Models
 from ..bop.scene import Scene
 from ..dump.reader import find_dump, open_dump
 from ..errors import InputError
-from ..geometry.poses import Unit
-from ..labels.source import Source
+from ..labels.source import ReadOptions, Source
 from ..progress import Counter, Progress, silent
 from ..workers import Pool, Workers, open_pool
 from .archive import check_archive
@@ -28,15 +27,11 @@ _JSON_BYTES_LIKE_ONE_IMAGE = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions:
+class CheckOptions(ReadOptions):
     deep: bool = False
     """Decode every file and draw the models. This needs OpenGL."""
     strict: bool = False
     """Count warnings as errors."""
-    selection: Selection = field(default_factory=Selection)
-    models: str | PathLike[str] | None = None
-    model_unit: Unit | None = None
-    pose_unit: Unit | None = None
 
 
 def check(
@@ -78,9 +73,8 @@ def _under(result: CheckResult, folder: Path) -> CheckResult:
 def _check_dataset(
     dataset: Dataset, options: CheckOptions, workers: Workers, progress: Progress
 ) -> CheckResult:
-    models = find_models(dataset.root, Path(options.models) if options.models else None)
-    source, streams = Source(models, options.model_unit, options.pose_unit), dataset.select(options.selection)
-    result = CheckResult(list(_dataset_findings(dataset, models)))
+    source, streams = options.source(dataset.root), dataset.select(options.selection)
+    result = CheckResult(list(_dataset_findings(dataset, source.models)))
     size = sum(stream.gt_file.stat().st_size for stream in streams if stream.gt_file.exists())
     with open_pool(workers, size // (1000 if options.deep else _JSON_BYTES_LIKE_ONE_IMAGE)) as pool:
         counter = Counter(progress, "Checking scenes", len(streams))

@@ -9,11 +9,9 @@ from pathlib import Path
 
 from ..bop.journal import is_half_changed
 from ..bop.layout import Stream, find_dataset
-from ..bop.models import find_models
 from ..errors import InputError
 from ..labels.editing import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from ..labels.image import LabelOptions
-from ..labels.source import Source
 from ..progress import Counter, Progress, silent
 from ..workers import Workers, open_pool
 from .repair_edit import SceneEdit
@@ -59,11 +57,7 @@ def repair(
         raise InputError(
             found.root, "an in-place change stopped halfway", "Run that command again, or `groundtrace undo`"
         )
-    models = find_models(found.root, Path(options.models) if options.models else None)
-    source, result = (
-        Source(models, options.model_unit, options.pose_unit),
-        RepairResult(Path(out).absolute() if out else found.root),
-    )
+    source, result = options.source(found.root), RepairResult(Path(out).absolute() if out else found.root)
     editable = set(editable_streams(found, options.selection, options.include_test)[0])
     streams = [stream for stream in found.select(options.selection) if stream.gt_file.exists()]
 

@@ -2,17 +2,15 @@
 
 from collections import Counter as Tally
 from dataclasses import dataclass, field
-from os import PathLike
 from typing import Any
 
 from ..bop.keyed_json import entry_text
-from ..bop.layout import Selection, Stream
+from ..bop.layout import Stream
 from ..bop.logs import last_logged
 from ..bop.scene import DepthFile, Scene
 from ..errors import InputError
-from ..geometry.poses import Unit
 from ..labels.image import Drop, View
-from ..labels.source import Source
+from ..labels.source import ReadOptions, Source
 from ..labels.units import require_plausible_units
 from .reconcile import UnsettledError
 from .repair_image import ImagePlan, Planner
@@ -20,15 +18,11 @@ from .survey import Glance, Survey
 
 
 @dataclass(frozen=True, kw_only=True)
-class RepairOptions:
+class RepairOptions(ReadOptions):
     drop: Drop | None = None
     """None drops the poses that are outside, in mismatched images only. A rule applies to every image."""
     margin_px: int = 5
-    selection: Selection = field(default_factory=Selection)
     include_test: bool = False
-    models: str | PathLike[str] | None = None
-    model_unit: Unit | None = None
-    pose_unit: Unit | None = None
 
 
 @dataclass

@@ -12,26 +12,20 @@ from typing import Any
 from ..bop.coco import Coco, write_coco
 from ..bop.edits import Change
 from ..bop.keyed_json import entry_text, list_text
-from ..bop.layout import MaskFolder, Selection, Stream
+from ..bop.layout import MaskFolder, Stream
 from ..bop.logs import drop_record, log_bytes, read_runs
-from ..bop.models import find_models
 from ..bop.scene import Scene
-from ..geometry.poses import Unit
 from ..progress import Counter, Progress, silent
 from ..workers import Pool, Workers, open_pool
 from .editing import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from .image import ImageLabels, LabelOptions, MaskFolders, label_view
-from .source import SceneSource, Source
+from .source import ReadOptions, SceneSource, Source
 from .units import require_plausible_units
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnnotateOptions(LabelOptions):
-    selection: Selection = field(default_factory=Selection)
+class AnnotateOptions(LabelOptions, ReadOptions):
     include_test: bool = False
-    models: str | PathLike[str] | None = None
-    model_unit: Unit | None = None
-    pose_unit: Unit | None = None
 
 
 @dataclass
@@ -64,14 +58,13 @@ def annotate(
 ) -> AnnotateResult:
     """Regenerates a dataset's labels from its poses, models and depth, into a new folder or in place."""
     found = open_for_editing(dataset, out, in_place)
-    models = find_models(found.root, Path(options.models) if options.models else None)
-    source = Source(models, options.model_unit, options.pose_unit)
-    result = AnnotateResult(Path(out).absolute() if out else found.root, models.folder)
+    source = options.source(found.root)
+    result = AnnotateResult(Path(out).absolute() if out else found.root, source.models.folder)
     streams, result.notes = editable_streams(found, options.selection, options.include_test)
 
     job = options.labelling() | {
         "streams": [stream.label for stream in streams],
-        "models": str(models.folder),
+        "models": str(source.models.folder),
     }
     job["units"] = [options.model_unit, options.pose_unit]
     with open_editor(found, out, "annotate", job, progress) as editor:

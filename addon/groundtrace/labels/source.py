@@ -1,9 +1,12 @@
 """Turning a dataset's scenes into views that can be drawn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
 
+from ..bop.layout import Selection
 from ..bop.logs import last_logged
-from ..bop.models import MeshFile, Models
+from ..bop.models import MeshFile, Models, find_models
 from ..bop.scene import Scene
 from ..errors import InputError
 from ..geometry.camera import Camera
@@ -11,6 +14,20 @@ from ..geometry.mesh import Mesh
 from ..geometry.poses import METRES_PER, Unit
 from ..visibility.masks import MAX_INSTANCES
 from .image import View
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Which part of a dataset to read, with which models, and in which units."""
+
+    selection: Selection = field(default_factory=Selection)
+    models: str | PathLike[str] | None = None
+    model_unit: Unit | None = None
+    pose_unit: Unit | None = None
+
+    def source(self, root: Path) -> "Source":
+        models = find_models(root, Path(self.models) if self.models else None)
+        return Source(models, self.model_unit, self.pose_unit)
 
 
 @dataclass(frozen=True)
