@@ -314,3 +314,12 @@ def test_a_split_on_its_own_is_copied_without_its_neighbours(scene, tmp_path):
         "models",
         "train_pbr",
     ]
+
+
+def test_a_dropped_entry_is_logged_whatever_it_holds_and_a_damaged_log_is_named(tmp_path):
+    write_scene(tmp_path, [[at(0, 0, 500), at(900, 0, 500) | {"score": float("nan")}]])
+    run("annotate", tmp_path, "--in-place")
+    with editing(tmp_path / "groundtrace_logs/train_pbr/000000.json") as log:
+        assert np.isnan(log["runs"][0]["dropped"]["0"]["removed"][0]["entry"]["score"])
+        log["runs"][0]["pose_unit"] = {}
+    assert "000000.json: [0].pose_unit" in refused("annotate", tmp_path, "--in-place")

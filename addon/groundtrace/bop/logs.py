@@ -1,13 +1,33 @@
 """The record, kept beside a dataset, of what each run did to each scene."""
 
+import json
 from typing import Any
 
+import msgspec
+
 from ..errors import InputError
-from ..files import json_bytes, read_json
+from ..files import read_json
+from ..geometry.poses import Unit
+from ..schema import convert
 from ..version import __version__
 from .layout import Stream
 
 FORMAT_VERSION = 1
+
+
+class _Drops(msgspec.Struct):
+    removed: list[dict[str, Any]]
+    index_map: dict[int, int]
+
+
+class _Run(msgspec.Struct):
+    """The keys of a run that later commands rely on."""
+
+    profile: str | None = None
+    delta_mm: float | None = None
+    model_unit: Unit | None = None
+    pose_unit: Unit | None = None
+    dropped: dict[int, _Drops] = {}
 
 
 def read_runs(stream: Stream) -> list[dict[str, Any]]:
@@ -19,12 +39,16 @@ def read_runs(stream: Stream) -> list[dict[str, Any]]:
         raise InputError(stream.log_file, "it is not a groundtrace log", "Restore it, or move it away")
     if log.get("format_version") != FORMAT_VERSION:
         raise InputError(stream.log_file, "a newer groundtrace wrote it", "Upgrade groundtrace")
+    convert(log["runs"], list[_Run], stream.log_file, "Restore it, or move it away")
     return log["runs"]
 
 
 def log_bytes(earlier_runs: list[dict[str, Any]], command: str, **facts: Any) -> bytes:
     run = {"command": command, "groundtrace": __version__, **facts}
-    return json_bytes({"format_version": FORMAT_VERSION, "runs": [*earlier_runs, run]})
+    # Removed entries are kept as they were, even if they hold a NaN.
+    return (
+        json.dumps({"format_version": FORMAT_VERSION, "runs": [*earlier_runs, run]}, indent=1) + "\n"
+    ).encode()
 
 
 def drop_record(rows: list[dict[str, Any]], reasons: dict[int, str]) -> dict[str, Any]:

@@ -4,12 +4,32 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ..errors import InputError
 from ..files import read_json
+from ..schema import convert
 from .layout import LOG_FOLDER
 
 RECORD_NAME = "groundtrace_export.json"
 FORMAT_VERSION = 1
+_RESTORE = "Restore the file, or export again into a new folder"
+
+
+class _Record(msgspec.Struct):
+    """The keys that later commands rely on."""
+
+    format: str
+    options: dict[str, Any] = {}
+    source: str = ""
+
+
+class _Facts(msgspec.Struct):
+    links: dict[str, dict[str, Any]] = {}
+
+
+class _UnitRecord(msgspec.Struct):
+    facts: _Facts
 
 
 def read_record(root: Path) -> dict[str, Any]:
@@ -18,6 +38,7 @@ def read_record(root: Path) -> dict[str, Any]:
         raise InputError(
             root / RECORD_NAME, "a newer groundtrace wrote it, or it is damaged", "Upgrade groundtrace"
         )
+    convert(record, _Record, root / RECORD_NAME, _RESTORE)
     return record
 
 
@@ -28,4 +49,6 @@ def unit_record(root: Path, name: str) -> Path:
 
 def unit_facts(root: Path) -> Iterator[dict[str, Any]]:
     for path in sorted(unit_record(root, "").parent.rglob("*.json")):
-        yield read_json(path)["facts"]
+        content = read_json(path)
+        convert(content, _UnitRecord, path, _RESTORE)
+        yield content["facts"]

@@ -8,10 +8,11 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from ..errors import InputError
-from ..files import content_sha256, file_sha256, parse_json, read_json, read_text
+from ..files import content_sha256, file_sha256, read_json, read_text
 from ..geometry.poses import Floats, Ints
 from ..images import read_rgb
 from ..schema import convert
@@ -64,7 +65,7 @@ def _read_capture(path: Path, *_version: int) -> Capture:
     if content.get("format_version") != records.FORMAT_VERSION:
         raise InputError(
             path,
-            f"it has format version {content.get('format_version')}, and this groundtrace reads up to"
+            f"it has format version {content.get('format_version')!r}, and this groundtrace reads up to"
             f" version {records.FORMAT_VERSION}",
             "Upgrade groundtrace",
         )
@@ -130,8 +131,10 @@ class Dump:
         path = self.root / INDEX
         for number, line in enumerate(read_text(path).splitlines(), start=1):
             if line.strip():
-                where = path.with_name(f"{INDEX}, line {number}")
-                yield convert(parse_json(line, where), IndexLine, where, _RESTORE)
+                try:
+                    yield msgspec.json.decode(line, type=IndexLine, strict=False)
+                except msgspec.DecodeError as error:
+                    raise InputError(path, f"line {number} is damaged ({error})", _RESTORE) from None
 
     def depth_m(self, frame: Frame) -> Floats:
         """Planar depth, `inf` where nothing was hit."""

@@ -57,7 +57,7 @@ class Output:
 
     def finished(self, name: str, source_sha256: str, *, trust: bool = False) -> dict[str, Any] | None:
         """The unit's facts, if it was made from this source and its files are as they were written."""
-        with suppress(InputError, KeyError, TypeError):
+        with suppress(InputError, KeyError, TypeError, AttributeError):
             record = read_json(unit_record(self.root, name))
             if record["source_sha256"] == source_sha256 and (
                 trust or still_match(self.root, record["files"])

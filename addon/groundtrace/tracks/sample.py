@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -15,10 +16,37 @@ from PIL import Image
 from ..errors import InputError, SetupError
 from ..files import read_json
 from ..geometry.poses import Bools, Floats
+from ..schema import convert
 from .rule import SKY, project
 
 SCHEMA = "groundtrace/tracks/1"
 SAMPLE_FILE = "sample.json"
+
+
+class _View(msgspec.Struct):
+    name: str
+    source_name: str
+    motion_kind_rel_anchor: str
+    video: str
+    width: int
+    height: int
+
+
+class _Tracks(msgspec.Struct):
+    n_points: int
+
+
+class _Meta(msgspec.Struct):
+    """The keys of sample.json that the reader and the report rely on."""
+
+    id: str
+    caption: str
+    fps: float
+    n_frames: int
+    n_views: int
+    views: list[_View]
+    tracks: _Tracks
+    files_sha256: dict[str, str]
 
 
 def video_library() -> Any:
@@ -43,6 +71,7 @@ class TrackSample:
                 f"its schema is not {SCHEMA}",
                 "Upgrade groundtrace, if it wrote this",
             )
+        convert(self.meta, _Meta, self.root / SAMPLE_FILE, "Restore the file, or export the clip again")
 
     def _arrays(self, name: str) -> dict[str, NDArray[Any]]:
         with np.load(self.root / name, allow_pickle=False) as arrays:
