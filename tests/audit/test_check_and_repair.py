@@ -272,6 +272,22 @@ def test_what_might_be_visible_is_never_dropped(tmp_path, meshes):
     assert load(scene / "scene_gt.json")["0"] == kept[:3]
 
 
+def test_an_object_that_blenderproc_labelled_empty_is_redrawn_and_not_dropped(tmp_path):
+    run("repair", DATA / "closeup", "--out", tmp_path / "out", "--drop", "invisible")
+    before, after = (root / "train_pbr/000000" for root in (DATA / "closeup", tmp_path / "out"))
+    groundtrace.assert_aligned(after, non_empty=True)
+    assert not error_codes(after, "--deep")
+    for image_id, index in ((2, 0), (2, 1), (3, 0)):
+        assert not mask(before, "mask", image_id, index).any()
+        rendered = image(DATA / f"closeup/rendered_ids/{image_id:06d}.png") == index + 1
+        assert (
+            np.count_nonzero(mask(after, "mask_visib", image_id, index) != rendered) < 0.001 * rendered.sum()
+        )
+    assert not groundtrace.repair(
+        after, dry_run=True, options=groundtrace.RepairOptions(drop="invisible")
+    ).repaired
+
+
 def test_survivors_keep_their_bytes_and_other_images_are_untouched(good, tmp_path):
     scene = copy(good[0].parents[1], tmp_path / "data") / "train_pbr/000000"
     exclude(scene, None, "by row")

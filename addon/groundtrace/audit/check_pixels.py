@@ -19,9 +19,7 @@ from ..visibility.profiles import PROFILES
 from ..visibility.rasterizer import shared_rasterizer
 from .check_bop import from_error, relative
 from .findings import Finding, finding
-from .fitting import differing_px, fit_profile, shift_px
-
-_FEWEST_MISSED_PX = 25
+from .fitting import FEWEST_MISSED_PX, differing_px, fit_profile, shift_px
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ def _compare_with_models(
         facts.profiles["no known profile" if fit.strays else f"the profile {fit.options.profile}"] += 1
     for index, drawn in enumerate(exact):
         labelled = visible.get(index) or full[index]
-        if not labelled.count and drawn.visible.count >= max(_FEWEST_MISSED_PX, 0.1 * drawn.full.count):
+        if not labelled.count and drawn.visible.count >= max(FEWEST_MISSED_PX, 0.1 * drawn.full.count):
             note(
                 "labelled-empty",
                 None,
@@ -153,7 +151,7 @@ def _compare_with_models(
             )
         elif index in full and index in fit.strays:
             # Two pixels all round, and a fifth of the area, are allowed for other renderers and other models.
-            allowed = 0.2 * drawn.full.count + 4 * sum(drawn.full.box.shape) + _FEWEST_MISSED_PX
+            allowed = 0.2 * drawn.full.count + 4 * sum(drawn.full.box.shape) + FEWEST_MISSED_PX
             if differing_px(full[index], fit.drawn[index].full) > allowed:
                 message = f"it overlaps the posed model with IoU {full[index].iou(drawn.full):.2f}"
                 note("mask-mismatch", (task.stored.full_files or {})[index], message, index)

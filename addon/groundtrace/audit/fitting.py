@@ -13,6 +13,9 @@ from ..labels.image import LabelOptions, View
 from ..visibility.masks import InstanceMasks
 from ..visibility.profiles import PROFILES
 
+FEWEST_MISSED_PX = 25
+"""Another renderer, or another profile, may well miss an object that shows fewer pixels."""
+
 
 @dataclass(frozen=True)
 class Fit:

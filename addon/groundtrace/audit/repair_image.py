@@ -11,9 +11,9 @@ from ..bop.coco import Segment
 from ..bop.encoding import mask_png
 from ..bop.scene import DepthFile
 from ..geometry.mask import EMPTY, Mask
-from ..labels.image import Drop, View, info_row
+from ..labels.image import Drop, LabelOptions, View, info_row
 from ..visibility.masks import InstanceMasks
-from .fitting import fit_profile
+from .fitting import FEWEST_MISSED_PX, fit_profile
 from .reconcile import Reading, UnsettledError
 
 LOWER_BOUNDS = (
@@ -23,6 +23,8 @@ NO_FULL_MASK = (
     "bbox_obj, px_count_all, px_count_valid and visib_fract cover only the visible part,"
     " as there is no full mask"
 )
+
+REDRAWN = "an object that was labelled empty is in plain view, so its masks were drawn and its pose kept"
 
 
 @dataclass
@@ -70,12 +72,32 @@ class Planner:
         )
         return fit_profile(self.view, full, visible, self.delta_mm).drawn
 
+    @cached_property
+    def _missed(self) -> dict[int, InstanceMasks]:
+        """The poses at which the depth image shows the model, although they are labelled as unseen.
+
+        BlenderProc leaves the masks of whatever is nearer than 0.1 m empty.
+        """
+        reading = self.reading
+        unseen = [p for p in reading.poses if reading.evidence.outlines[p].in_image is not None]
+        unseen = [p for p in unseen if not self._is_seen(p)]
+        if not (unseen and self.view and self.depth):
+            return {}
+        # With one step of depth for a tolerance, even a thin unlabelled cover hides what is beneath it.
+        instances = self.view.instances()
+        strictly = self.view.masks(instances, LabelOptions(delta_mm=self.depth.scale_mm))
+        missed = [pose for pose in unseen if strictly[pose].visible.count >= FEWEST_MISSED_PX]
+        drawn = self.view.masks(instances, LabelOptions(delta_mm=self.delta_mm)) if missed else []
+        return {pose: drawn[pose] for pose in missed}
+
     def plan(self, cause: str, drop: Drop) -> ImagePlan:
         stored = self.reading.evidence.stored
         plan = ImagePlan(stored.image_id, (stored.camera.width, stored.camera.height), cause)
         for pose in self.reading.poses:
             if drop != "none" and self.reading.is_outside(pose):
                 plan.dropped[pose] = "outside"
+            elif drop == "invisible" and pose in self._missed:
+                plan.entries.append(self._redrawn_entry(pose, plan))
             elif drop == "invisible" and not self._is_seen(pose):
                 plan.dropped[pose] = "invisible"
             else:
@@ -116,6 +138,22 @@ class Planner:
             obj_id, fraction = stored.poses.obj_ids[pose], float(row.get("visib_fract", 1.0))
             entry.annotation = Segment.of(len(plan.entries), obj_id, full, visible, fraction, plan.size)
         return entry
+
+    def _redrawn_entry(self, pose: int, plan: ImagePlan) -> Entry:
+        stored, drawn = self.reading.evidence.stored, self._missed[pose]
+        old = (stored.info_rows or [])[self.reading.row[pose]] if pose in self.reading.row else {}
+        row, obj_id = old | info_row(drawn), stored.poses.obj_ids[pose]
+        segment = Segment.of(
+            len(plan.entries), obj_id, drawn.full, drawn.visible, row["visib_fract"], plan.size
+        )
+        plan.caveats.add(REDRAWN)
+        return Entry(
+            pose,
+            row,
+            None if stored.full_files is None else mask_png(drawn.full, *plan.size),
+            None if stored.visible_files is None else mask_png(drawn.visible, *plan.size),
+            None if stored.annotations is None else segment,
+        )
 
     def _visible(self, pose: int) -> Mask:
         if mask := self.reading.visible_mask(pose):

@@ -157,4 +157,4 @@ def _plan_image(survey: Survey, glance: Glance, options: RepairOptions) -> tuple
     if cause == "--drop" and drop == "none":
         return None, False
     plan = planner.plan(cause, drop)
-    return (plan if cause != "--drop" or plan.dropped else None), reading.is_wild
+    return (plan if cause != "--drop" or plan.dropped or plan.rebuilt_rows else None), reading.is_wild
