@@ -10,6 +10,7 @@ from groundtrace.runs.runtime import package_folder
 from support.blender import blenderproc_command
 from support.commands import GROUNDTRACE
 from support.paths import MODELS
+from support.raycast import load
 
 from .measuring import SCRIPTS, measure
 
@@ -47,6 +48,9 @@ def frames(work):
         shutil.rmtree(work / folder.removesuffix("/bop"), ignore_errors=True)
         runs[folder].append(measure(commands[folder]).seconds)
     seconds = {folder: np.mean(times) for folder, times in runs.items()}
+    (work / "noisy.yaml").write_text(f"extends: {recipe.name}\nrender: {{denoise: false}}\n")
+    measure([*GROUNDTRACE, "generate", work / "noisy.yaml", "--out", work / "noisy"])
+    tracing_s = sum(load(file)["timings"]["render_s"] for file in work.glob("noisy/dump/frames/*/frame.json"))
     measure([*plain, _REFERENCE_SAMPLES])
     for name, folder in (("groundtrace", "ours/bop"), ("plain script", "plain")):
         firsts = [
@@ -64,6 +68,10 @@ def frames(work):
         for part in ("dump", "bop")
     }
     print(f"  groundtrace is {seconds['plain'] / seconds['ours/bop']:.2f} times as fast")
+    print(
+        f"  path tracing alone takes {tracing_s:.0f} s,"
+        f" and so allows {seconds['plain'] / tracing_s:.2f} times"
+    )
     print("  an image takes {dump:.2f} MB in the dump and {bop:.2f} MB in BOP".format(**megabytes))
 
 
@@ -95,3 +103,5 @@ def soak(work):
         f" {last:.0f} MB in the last ({last / second - 1:+.1%})"
     )
     print(f"  {len(measured.survivors)} processes left behind, after {measured.seconds:.0f} s")
+    measure([*GROUNDTRACE, "check", work / "run", "--deep"])
+    print("  the run passes check --deep")
