@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.blender import blenderproc_command
-from support.commands import error_codes, findings, run
+from support.commands import error_codes, findings, refused, run
 from support.paths import CHECKOUT
 from support.raycast import cast_bop_image, image, load, mask, wrong_share_of_visible_masks
 
@@ -136,6 +136,12 @@ def test_ground_traces(out, name, clearance_mm, slope_deg, surface):
         assert (1000 * ground["clearance_m"], ground["slope_deg"]) == pytest.approx(
             (clearance_mm, slope_deg), abs=0.01
         )
+
+
+def test_another_scripts_dump_never_overwrites_an_export(out):
+    assert "another input" in refused(
+        "export", out / "step/dump", "--format", "bop", "--out", out / "near/exported", "--drop", "none"
+    )
 
 
 def test_check_names_the_actors_that_do_not_rest(out):

@@ -272,9 +272,8 @@ def _assign_masks(
         # A leftover that repeats another mask can go. Any other may be the last trace of a visible object.
         if masks[k].count and not any(masks[k].iou(masks[other]) > 0.9 for other in assignment.values()):
             raise UnsettledError(
-                f"{folder} {k} shows an object where no pose puts one."
-                " Restore that pose in scene_gt.json; or, if the"
-                " poses are right, run `groundtrace annotate`"
+                f"{folder} {k} shows an object where no pose puts one. Restore that pose in scene_gt.json;"
+                " or, if the poses are right, run `groundtrace annotate`"
             )
     return assignment
 

@@ -159,8 +159,7 @@ def _read_shots(targets: list[Target], colors: Any, depths: Any, farthest_m: flo
     if names := sorted({name for shot in shots for name in shot.too_far}):
         warnings.warn(
             f"Left unlabelled for being beyond ignore_dist_thres ({farthest_m:g} m): {', '.join(names)}."
-            " If they did not"
-            " fall out of the scene, check that its unit is the metre, or raise the threshold.",
+            " If they did not fall out of the scene, check that its unit is the metre, or raise the limit.",
             GroundtraceWarning,
             stacklevel=3,
         )
@@ -214,8 +213,7 @@ def _new_frame(
     if scale != depth_scale:
         warnings.warn(
             f"depth_scale {depth_scale:g} reaches {65.535 * depth_scale:g} m and some objects lie beyond,"
-            " so their images"
-            f" get depth_scale {scale:g} in scene_camera.json.",
+            f" so their images get depth_scale {scale:g} in scene_camera.json.",
             GroundtraceWarning,
             stacklevel=4,
         )

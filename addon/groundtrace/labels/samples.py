@@ -154,7 +154,7 @@ class SceneOfSamples:
 class DumpSamples:
     def __init__(self, dump: Dump) -> None:
         dump.require_intact_capture()
-        self.dump, self.root, self.origin = dump, dump.root, dump.capture.config_sha256
+        self.dump, self.root = dump, dump.root
         self.classes = {
             known.id: known.name for known in sorted(dump.capture.classes, key=lambda known: known.id)
         }
@@ -163,6 +163,8 @@ class DumpSamples:
         self.missing_frames = max(0, dump.capture.scenes * (dump.capture.frames_per_scene or 0) - self.images)
         if not self.images:
             raise InputError(dump.root, "it has no frames", "Run the `generate` command again")
+        # The dumps of people's own scripts all have one configuration, so the first frame tells them apart.
+        self.origin = dump.capture.config_sha256 if dump.capture.recipe else next(iter(self._hashes.values()))
 
     def scenes(self) -> Iterator[SceneOfSamples]:
         for scene, ids in self.frames.items():

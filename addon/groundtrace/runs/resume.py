@@ -104,8 +104,8 @@ def warn_if_too_large(run: RunFolder, plan: Plan, images: int) -> None:
     if needed > free:
         warnings.warn(
             f"{images:,} more images need about {needed / 1e9:.3g} GB,"
-            f" and the disk of {run.root} has {free / 1e9:.3g} GB"
-            " free. The run stops when it is full, and can be continued.",
+            f" and the disk of {run.root} has {free / 1e9:.3g} GB free."
+            " The run stops when it is full, and can be continued.",
             GroundtraceWarning,
             stacklevel=3,
         )

@@ -52,8 +52,7 @@ class Rule:
     def __str__(self) -> str:
         return (
             "Project xyz with w2c and K to (u, v) and planar depth z."
-            f" in_frustum: valid, z > {self.near_m:g} m,"
-            " -0.5 <= u < W - 0.5 and -0.5 <= v < H - 0.5."
+            f" in_frustum: valid, z > {self.near_m:g} m, -0.5 <= u < W - 0.5 and -0.5 <= v < H - 0.5."
             " visible: in_frustum, and the depth image at (rint(u), rint(v))"
             f" is not {SKY} and, times unit_scale, within clip({self.tol_rel:g} z,"
             f" {self.tol_min_m:g} m, {self.tol_max_m:g} m) of z."
