@@ -31,7 +31,8 @@ def convert(content: Any, kind: type[T], path: Path, remedy: str) -> T:
     except msgspec.ValidationError as error:
         problem, _, location = str(error).partition(" - at `")
         key = location.rpartition("$")[2].strip("`.")
-        raise InputError(path, f"{key or 'top level'}: {_reword(problem, kind, key)}", remedy) from None
+        cause = _reword(problem, kind, key)
+        raise InputError(path, f"{key}: {cause}" if key else cause, remedy) from None
 
 
 def _reword(problem: str, kind: type, key: str) -> str:

@@ -90,3 +90,9 @@ def test_a_folder_with_anything_else_in_it_is_never_overwritten(tmp_path):
     (tmp_path / "thesis.tex").write_text("three years")
     assert "never overwritten" in refused("generate", "--out", tmp_path)
     assert contents(tmp_path) == {"thesis.tex": b"three years"}
+
+
+def test_a_flag_past_its_limit_is_named_rather_than_the_recipe(tmp_path):
+    assert "--frames: expected a whole number <= 100000" in refused(
+        "generate", "--frames", 10**8, "--out", tmp_path
+    )

@@ -22,10 +22,14 @@ from .reading import REMEDY, find_recipe, read_recipe
 from .schema import (
     MAX_ACTORS,
     CameraSection,
+    Frames,
     Group,
     Material,
     Positive,
     Recipe,
+    Samples,
+    Scenes,
+    Seed,
     Side,
     SpawnZone,
     Target,
@@ -113,15 +117,18 @@ class Plan(Struct, kw_only=True):
 
 
 CAMERA_POLICY = "camera_zones_look_at_target"
+_NUMBER_OVERRIDES: dict[str, Any] = {"seed": Seed, "scenes": Scenes, "frames": Frames, "samples": Samples}
 
 
 def make_plan(recipe_name: str | PathLike[str], overrides: Overrides) -> Plan:
     path = find_recipe(str(recipe_name))
     changes: dict[str, Any] = {
-        k: v for k in ("seed", "scenes", "frames") if (v := getattr(overrides, k)) is not None
+        name: convert(value, kind, Path(f"--{name}"), "Give another number")
+        for name, kind in _NUMBER_OVERRIDES.items()
+        if (value := getattr(overrides, name)) is not None
     }
-    if overrides.samples is not None:
-        changes["render"] = {"samples": overrides.samples}
+    if "samples" in changes:
+        changes["render"] = {"samples": changes.pop("samples")}
     recipe = read_recipe(path, changes)
     if not recipe.classes and (overrides.models is not None or not recipe.clip):
         raise InputError(path, "classes: at least one class is needed", REMEDY)

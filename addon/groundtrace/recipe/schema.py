@@ -18,6 +18,10 @@ NotNegative = Annotated[float, Meta(ge=0, le=1e6)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0, le=MAX_ACTORS)]
 Tries = Annotated[int, Meta(ge=1, le=10_000)]
+Seed = Annotated[int, Meta(ge=0, le=2**53)]
+Scenes = Annotated[int, Meta(ge=1, le=1_000_000)]
+Frames = Annotated[int, Meta(ge=1, le=100_000)]
+Samples = Annotated[int, Meta(ge=1, le=65_536)]
 Side = Annotated[int, Meta(ge=8, le=16_384)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Fov = Annotated[float, Meta(ge=1, le=170)]
@@ -180,7 +184,7 @@ class CameraSection(Section, kw_only=True):
 
 
 class Render(Section, kw_only=True):
-    samples: Annotated[int, Meta(ge=1, le=65_536)] = 32
+    samples: Samples = 32
     denoise: bool = True
     bounces: Annotated[int, Meta(ge=1, le=64)] = 3
 
@@ -250,9 +254,9 @@ class Recipe(Section, kw_only=True):
     version: int = FORMAT_VERSION
     extends: str | None = None
     name: Name | None = None
-    seed: Annotated[int, Meta(ge=0, le=2**53)] = 0
-    scenes: Annotated[int, Meta(ge=1, le=1_000_000)] = 1
-    frames: Annotated[int, Meta(ge=1, le=100_000)] = 4
+    seed: Seed = 0
+    scenes: Scenes = 1
+    frames: Frames = 4
     classes: list[Group] = []
     distractors: list[Group] = []
     spawn_zones: list[SpawnZone] = []
