@@ -84,8 +84,8 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def json_bytes(content: Any) -> bytes:
-    return (json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
+def json_bytes(content: Any, *, allow_nan: bool = False) -> bytes:
+    return (json.dumps(content, indent=1, ensure_ascii=False, allow_nan=allow_nan) + "\n").encode()
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -352,6 +352,7 @@ def test_what_only_models_could_settle_is_no_broken_download(tmp_path):
             rows.pop()
     for path in [*scene.glob("mask*/*_000001.png"), *tmp_path.glob("models/*")]:
         path.unlink()
+    save(tmp_path / "models/models_info.json", {1: {"diameter": 91}})  # which gives no box
     assert error_codes(scene) == {"count-mismatch", "missing-mask", "unexplained-mismatch"}
     assert "--models" in refused("repair", scene, "--in-place")
 

@@ -84,6 +84,12 @@ def test_a_pose_two_millimetres_off_is_caught_even_with_a_fresh_hash(dump, axis)
     assert error_codes(dump) == {"pose-mismatch", "index-mismatch"}
 
 
+def test_a_key_twice_in_the_index_makes_it_unreadable(dump):
+    index = dump / "spawn_manifests.jsonl"
+    index.write_text(index.read_text().replace("{", '{"scene": 9, ', 1))
+    assert error_codes(dump) == {"unreadable-file"}
+
+
 def test_unknown_colours_and_cooked_books_are_caught(dump):
     seg = image(dump / FRAME / "seg.png")
     seg[0, 0] = (0, 0, 1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..bop.journal import is_half_changed
 from ..bop.layout import Dataset, Selection, find_dataset, list_names
-from ..bop.logs import last_logged, read_runs
+from ..bop.logs import last_logged
 from ..bop.models import INFO_NAME, Models
 from ..bop.scene import Scene
 from ..dump.reader import find_dump, open_dump
@@ -152,9 +152,8 @@ def _check_pixels(
         facts = by_split.setdefault(f"{stream.split}:{stream.sensor}".rstrip(":"), PixelFacts())
         with suppress(InputError):  # reported by the first pass
             drawable = relative(stream.gt_file, stream.root) not in wrong_units
-            tasks = pixel_tasks(
-                source.for_scene(Scene(stream)), drawable, last_logged(read_runs(stream), "delta_mm", 15.0)
-            )
+            scene = Scene(stream)
+            tasks = pixel_tasks(source.for_scene(scene), drawable, last_logged(scene.runs, "delta_mm", 15.0))
             for part in pool.map(check_pixels, tasks):
                 facts.add(part)
                 counter.step()

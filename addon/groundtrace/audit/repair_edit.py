@@ -7,7 +7,7 @@ from ..bop.coco import Coco, Segment, write_coco
 from ..bop.edits import Change
 from ..bop.keyed_json import entry_text, list_text
 from ..bop.layout import MaskFolder
-from ..bop.logs import drop_record, log_bytes, read_runs
+from ..bop.logs import drop_record, log_bytes
 from ..bop.scene import Scene
 from ..files import file_sha256
 from ..labels.annotate import coco_file_name
@@ -77,7 +77,7 @@ class SceneEdit:
         }
         self._change.write(
             self._stream.log_file,
-            log_bytes(read_runs(self._stream), "repair", **facts, originals_sha256=self._originals),
+            log_bytes(scene.runs, "repair", **facts, originals_sha256=self._originals),
         )
 
     def _stage_masks(self, folder: MaskFolder, image_id: int, masks: list[Path | bytes | None]) -> None:

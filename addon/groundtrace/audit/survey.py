@@ -104,7 +104,8 @@ class Survey:
     def broken_download(self, wild: int, unsettled: int) -> str | None:
         """Says so if nearly all images are wild, unsettled or without poses."""
         # Without models an image may be unsettled for want of evidence, which proves nothing.
-        has_models = bool(self.source.models.files or self.source.models.info)
+        models = self.source.models
+        has_models = models.files or any(map(models.declared_box, models.info))
         images = wild + len(self.poseless_images) + (unsettled if has_models else 0)
         if images < max(_FEWEST_WILD_IMAGES, _WILD_SHARE * (len(self.scene.gt) + len(self.poseless_images))):
             return None

@@ -1,12 +1,11 @@
 """The record, kept beside a dataset, of what each run did to each scene."""
 
-import json
 from typing import Any
 
 import msgspec
 
 from ..errors import InputError
-from ..files import read_json
+from ..files import json_bytes, read_json
 from ..geometry.poses import Unit
 from ..schema import convert
 from ..version import __version__
@@ -46,9 +45,7 @@ def read_runs(stream: Stream) -> list[dict[str, Any]]:
 def log_bytes(earlier_runs: list[dict[str, Any]], command: str, **facts: Any) -> bytes:
     run = {"command": command, "groundtrace": __version__, **facts}
     # Removed entries are kept as they were, even if they hold a NaN.
-    return (
-        json.dumps({"format_version": FORMAT_VERSION, "runs": [*earlier_runs, run]}, indent=1) + "\n"
-    ).encode()
+    return json_bytes({"format_version": FORMAT_VERSION, "runs": [*earlier_runs, run]}, allow_nan=True)
 
 
 def drop_record(rows: list[dict[str, Any]], reasons: dict[int, str]) -> dict[str, Any]:

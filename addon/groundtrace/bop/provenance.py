@@ -25,10 +25,14 @@ class _Record(msgspec.Struct):
 
 
 class _Facts(msgspec.Struct):
+    images: int = 0
+    instances: int = 0
     links: dict[str, dict[str, Any]] = {}
 
 
 class _UnitRecord(msgspec.Struct):
+    source_sha256: str
+    files: dict[str, str | None]
     facts: _Facts
 
 
@@ -47,8 +51,12 @@ def unit_record(root: Path, name: str) -> Path:
     return root / LOG_FOLDER / "export" / f"{name}.json"
 
 
+def read_unit_record(path: Path) -> dict[str, Any]:
+    record = read_json(path)
+    convert(record, _UnitRecord, path, _RESTORE)
+    return record
+
+
 def unit_facts(root: Path) -> Iterator[dict[str, Any]]:
     for path in sorted(unit_record(root, "").parent.rglob("*.json")):
-        content = read_json(path)
-        convert(content, _UnitRecord, path, _RESTORE)
-        yield content["facts"]
+        yield read_unit_record(path)["facts"]

@@ -8,11 +8,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
 from ..errors import InputError
-from ..files import content_sha256, file_sha256, read_json, read_text
+from ..files import content_sha256, file_sha256, parse_json, read_json, read_text
 from ..geometry.poses import Floats, Ints
 from ..images import read_rgb
 from ..schema import convert
@@ -132,9 +131,9 @@ class Dump:
         for number, line in enumerate(read_text(path).splitlines(), start=1):
             if line.strip():
                 try:
-                    yield msgspec.json.decode(line, type=IndexLine, strict=False)
-                except msgspec.DecodeError as error:
-                    raise InputError(path, f"line {number} is damaged ({error})", _RESTORE) from None
+                    yield convert(parse_json(line, path), IndexLine, path, _RESTORE)
+                except InputError as error:
+                    raise InputError(path, f"record {number}: {error.cause}", _RESTORE) from None
 
     def depth_m(self, frame: Frame) -> Floats:
         """Planar depth, `inf` where nothing was hit."""

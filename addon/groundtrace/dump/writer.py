@@ -76,7 +76,10 @@ def write_frame(
     identity: Ints,
     depth_m: Floats,
 ) -> None:
-    """`identity` is 0 for the background and k + 1 for actor k. `staging` is beside the dump."""
+    """`identity` is 0 for the background and k + 1 for actor k.
+
+    `staging` is outside the dump and on the same disk, as the frame is renamed into place.
+    """
     palette = np.array([(0, 0, 0), *(actor.color for actor in frame.actors)], dtype=np.uint8)
     depth = io.BytesIO()
     np.save(depth, np.ascontiguousarray(depth_m, dtype=np.float32))

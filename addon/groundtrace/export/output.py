@@ -9,9 +9,9 @@ from typing import Any
 
 from ..bop.edits import Change, still_match
 from ..bop.layout import LOG_FOLDER, STATE_FOLDER
-from ..bop.provenance import FORMAT_VERSION, RECORD_NAME, read_record, unit_record
+from ..bop.provenance import FORMAT_VERSION, RECORD_NAME, read_record, read_unit_record, unit_record
 from ..errors import InputError
-from ..files import exclusive, read_json, remove, require_new_folder, set_aside, tree_sha256, write_json
+from ..files import exclusive, remove, require_new_folder, set_aside, tree_sha256, write_json
 from ..version import __version__
 
 
@@ -57,8 +57,8 @@ class Output:
 
     def finished(self, name: str, source_sha256: str, *, trust: bool = False) -> dict[str, Any] | None:
         """The unit's facts, if it was made from this source and its files are as they were written."""
-        with suppress(InputError, KeyError, TypeError, AttributeError):
-            record = read_json(unit_record(self.root, name))
+        with suppress(InputError):
+            record = read_unit_record(unit_record(self.root, name))
             if record["source_sha256"] == source_sha256 and (
                 trust or still_match(self.root, record["files"])
             ):

@@ -13,7 +13,7 @@ from ..bop.coco import Coco, write_coco
 from ..bop.edits import Change
 from ..bop.keyed_json import entry_text, list_text
 from ..bop.layout import MaskFolder, Stream
-from ..bop.logs import drop_record, log_bytes, read_runs
+from ..bop.logs import drop_record, log_bytes
 from ..bop.scene import Scene
 from ..progress import Counter, Progress, silent
 from ..workers import Pool, Workers, open_pool
@@ -156,7 +156,7 @@ def _annotate_stream(
         change.write(stream.gt_file, scene.gt.edited(gt))
     facts = options.labelling() | {"model_unit": reader.model_unit, "pose_unit": reader.pose_unit}
     facts |= {"models": reader.models.folder.name, "renderer": renderer, "dropped": drops}
-    change.write(stream.log_file, log_bytes(read_runs(stream), "annotate", **facts))
+    change.write(stream.log_file, log_bytes(scene.runs, "annotate", **facts))
     return {image_id: [entry["index"] for entry in record["removed"]] for image_id, record in drops.items()}
 
 
