@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import trimesh
+from groundtrace.io.mesh_files import write_ply
 
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import Floats, rotation_about
-from groundtrace.io.mesh_files import write_ply
 
 Color = tuple[int, int, int]
 Outline = Callable[[Floats], Floats]

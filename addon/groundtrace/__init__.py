@@ -12,28 +12,28 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from .core.poses import bop_pose_to_pyrender_coordinate_system as bop_pose_to_pyrender_coordinate_system
-    from .datasets.bop.invariant import assert_aligned as assert_aligned
+    from .datasets.bop.alignment import assert_aligned as assert_aligned
     from .datasets.dataset import Dataset as Dataset
     from .datasets.image import Image as Image, Instance as Instance
-    from .datasets.opening import open_dataset as open_dataset
     from .datasets.options import Selection as Selection
-    from .datasets.tracks.sample import TrackSample as TrackSample
+    from .datasets.reader import open_dataset as open_dataset
+    from .datasets.track_sample import TrackSample as TrackSample
     from .formats.driver import export_dataset as export_dataset
     from .formats.image_format import ImageFormat as ImageFormat
-    from .formats.settings import ExportOptions as ExportOptions
+    from .formats.registry import ExportOptions as ExportOptions
     from .frontends.bproc.bop_writer import write_bop as write_bop
     from .frontends.bproc.dump_writer import write_dump as write_dump
     from .synth.runs.generate import GenerateOptions as GenerateOptions, generate as generate
     from .tools.annotate import annotate as annotate
     from .tools.check.run import check as check
     from .tools.compare.run import compare as compare
-    from .tools.editing import undo as undo
-    from .tools.model_survey import ModelsOptions as ModelsOptions, survey_models as survey_models
+    from .tools.edit_dataset import undo as undo
     from .tools.options import (
         AnnotateOptions as AnnotateOptions,
         CheckOptions as CheckOptions,
         RepairOptions as RepairOptions,
     )
+    from .tools.prepare_models import ModelsOptions as ModelsOptions, survey_models as survey_models
     from .tools.repair.run import repair as repair
     from .tools.report import report as report
     from .tools.trace import trace as trace
@@ -43,24 +43,24 @@ _HOMES = {
     "tools.compare.run": ["compare"],
     "tools.repair.run": ["repair"],
     "tools.options": ["AnnotateOptions", "CheckOptions", "RepairOptions"],
-    "tools.model_survey": ["ModelsOptions", "survey_models"],
+    "tools.prepare_models": ["ModelsOptions", "survey_models"],
     "tools.report": ["report"],
     "tools.trace": ["trace"],
-    "datasets.bop.invariant": ["assert_aligned"],
+    "datasets.bop.alignment": ["assert_aligned"],
     "datasets.options": ["Selection"],
     "frontends.bproc.bop_writer": ["write_bop"],
     "frontends.bproc.dump_writer": ["write_dump"],
     "datasets.dataset": ["Dataset"],
     "datasets.image": ["Image", "Instance"],
-    "datasets.opening": ["open_dataset"],
+    "datasets.reader": ["open_dataset"],
     "formats.image_format": ["ImageFormat"],
     "formats.driver": ["export_dataset"],
-    "formats.settings": ["ExportOptions"],
+    "formats.registry": ["ExportOptions"],
     "core.poses": ["bop_pose_to_pyrender_coordinate_system"],
     "tools.annotate": ["annotate"],
-    "tools.editing": ["undo"],
+    "tools.edit_dataset": ["undo"],
     "synth.runs.generate": ["GenerateOptions", "generate"],
-    "datasets.tracks.sample": ["TrackSample"],
+    "datasets.track_sample": ["TrackSample"],
 }
 
 __all__ = ["GroundtraceError", "GroundtraceWarning", "InputError", "__version__"]

@@ -4,10 +4,9 @@ import numpy as np
 from scipy.ndimage import binary_erosion, shift
 
 import groundtrace
-from groundtrace.core.surface_maps import points_from_depth
-from groundtrace.datasets.drawing import draw_depths
-from groundtrace.sensors.depth import ExactView, measure_depth
-from groundtrace.sensors.depth_kinds import PRESETS
+from groundtrace.core.point_cloud import points_from_depth
+from groundtrace.datasets.image import render_depths
+from groundtrace.sensors.depth_sensor import PRESETS, ExactView, measure_depth
 from support.paths import LMO
 
 BARE_BOARD = np.s_[365:405, 185:500]
@@ -21,7 +20,7 @@ def exact_scene(shot):
     plane = np.linalg.lstsq(rays[BARE_BOARD][board_m > 0], 1 / board_m[board_m > 0], rcond=None)[0]
     depth_m = 1 / (rays @ plane)
     models = np.zeros(depth_m.shape, dtype=bool)
-    for box, model_m in draw_depths(shot):
+    for box, model_m in render_depths(shot):
         here = box.within(shot.camera.image)
         depth_m[here] = np.fmin(depth_m[here], model_m)
         models[here] |= np.isfinite(model_m)

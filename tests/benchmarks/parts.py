@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import angle_between_deg, pose, transform
-from groundtrace.io.mesh_files import read_mesh
+from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.models.symmetries import DEFAULT_TOLERANCE, Symmetries
 from groundtrace.models.symmetry_search import find_symmetries
 from support.commands import GROUNDTRACE

@@ -8,9 +8,9 @@ import numpy as np
 import groundtrace
 from groundtrace.core.camera import Box, Camera
 from groundtrace.core.poses import transform
-from groundtrace.datasets.depth_fit import fit_to_depth
-from groundtrace.labelling.depth_fit import DepthFit
-from groundtrace.tools.check import bop, pixels
+from groundtrace.datasets.pose_check import fit_to_depth
+from groundtrace.tools.check import bop, deep
+from groundtrace.verification.pose_check import DepthFit
 from support.commands import GROUNDTRACE
 from support.depth import fit_with_pose, perturbed
 from support.paths import DATA, LMO
@@ -68,7 +68,7 @@ def deep_check(work):
 
     with_test = seconds()
     with (
-        mock.patch.object(pixels, "fit_instances", lambda image, _: [DepthFit()] * len(image.instances)),
+        mock.patch.object(deep, "fit_instances", lambda image, _: [DepthFit()] * len(image.instances)),
         mock.patch.object(bop._SceneCheck, "cause", lambda _: None),
     ):
         without = seconds()

@@ -8,11 +8,11 @@ from PIL import Image
 
 from groundtrace.core.camera import Camera
 from groundtrace.core.poses import pose, random_rotation
-from groundtrace.datasets.bop.encoding import depth_png
+from groundtrace.datasets.bop.image_files import depth_png
 from groundtrace.datasets.bop.models import Models
 from groundtrace.datasets.bop.scene import camera_entry, gt_row, root_camera
-from groundtrace.io.mesh_files import read_mesh
-from groundtrace.labelling.profiles import PROFILES
+from groundtrace.io.mesh.model_files import read_mesh
+from groundtrace.labelling.options import PROFILES
 from groundtrace.labelling.rasterizer import PosedMesh, shared_rasterizer
 from support.paths import DATA
 
@@ -60,11 +60,11 @@ def scattered(models, root, images, camera, count, distances_m):
         instances = [
             PosedMesh(meshes[i], pose(random_rotation(rng), t)) for i, t in zip(obj_ids, places, strict=True)
         ]
-        closeness = np.full(camera.image.shape, PROFILES["exact"].near_m / 2.3, dtype=np.float32)
+        inverse_depth = np.full(camera.image.shape, PROFILES["exact"].near_m / 2.3, dtype=np.float32)
         for patch in shared_rasterizer().draw(instances, camera, camera.image, PROFILES["exact"]):
-            region = closeness[patch.box.within(camera.image)]
-            np.maximum(region, patch.closeness, out=region)
-        depth_m = PROFILES["exact"].near_m / closeness
+            region = inverse_depth[patch.box.within(camera.image)]
+            np.maximum(region, patch.inverse_depth, out=region)
+        depth_m = PROFILES["exact"].near_m / inverse_depth
         (scene / "depth" / f"{image:06d}.png").write_bytes(depth_png(depth_m, 0.1))
         Image.fromarray((depth_m * 100).astype(np.uint8)).convert("RGB").save(
             scene / "rgb" / f"{image:06d}.jpg"

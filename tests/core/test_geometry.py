@@ -15,9 +15,9 @@ from groundtrace.core.frustum import extent, touches
 from groundtrace.core.mask import Mask
 from groundtrace.core.mesh import Mesh, diameter
 from groundtrace.core.poses import pose, split_stretch
-from groundtrace.core.rays import explains_depth
-from groundtrace.datasets.bop.encoding import mask_png
-from groundtrace.io.mesh_files import read_mesh
+from groundtrace.datasets.bop.image_files import mask_png
+from groundtrace.io.mesh.model_files import read_mesh
+from groundtrace.verification.ray_check import explains_depth
 from support.raycast import cast, posed
 
 

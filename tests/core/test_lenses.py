@@ -9,13 +9,18 @@ from scipy.spatial.transform import Rotation
 from groundtrace.core.camera import Camera
 from groundtrace.core.frustum import extent, touches
 from groundtrace.core.lens import parse_lens
+from groundtrace.core.lens_remap import (
+    label_pinhole,
+    lens_fault,
+    passes_through_lens,
+    picture_pinhole,
+    picture_through_lens,
+)
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import pose, transform
-from groundtrace.core.remap import label_pinhole, lens_fault, picture_pinhole
 from groundtrace.labelling.masks import masks_from_depth
-from groundtrace.labelling.profiles import PROFILES
+from groundtrace.labelling.options import PROFILES
 from groundtrace.labelling.rasterizer import PosedMesh
-from groundtrace.sensors.lens_remap import passes_through_lens, picture_through_lens
 from support.lenses import LENSES, cast_rays, opencv_project, opencv_rays, pixel_grid
 
 K = np.array([[170.0, 0, 101.3], [0, 168.0, 72.6], [0, 0, 1]])

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from groundtrace.core.errors import InputError, error_from_json, error_to_json
+from groundtrace.core.messages import command, flag, reword
 from groundtrace.core.options import Options, build_options, every_option, option
-from groundtrace.core.phrases import command, flag, reword
 
 
 @dataclass(frozen=True)

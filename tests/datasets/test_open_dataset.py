@@ -11,7 +11,7 @@ import pytest
 import groundtrace
 from groundtrace.core.camera import Camera
 from groundtrace.core.mask import Mask
-from groundtrace.datasets.bop.encoding import mask_png, read_mask
+from groundtrace.datasets.bop.image_files import mask_png, read_mask
 from support.commands import run
 from support.datasets import copy
 from support.paths import CHECKOUT, DATA

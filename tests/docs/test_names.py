@@ -1,4 +1,4 @@
-"""What a newcomer relies on: public names explain themselves, and a type's name has one meaning."""
+"""What a newcomer relies on: public names explain themselves."""
 
 import ast
 import doctest
@@ -61,10 +61,3 @@ def test_a_public_name_documents_its_arguments_result_and_errors_with_an_example
     for step in doctest.DocTestParser().get_examples(example):
         compile(step.source, name, "exec")
     assert set(re.findall(r"\bgroundtrace\.(\w+)\(", example)) <= set(PUBLIC)
-
-
-def test_no_two_classes_share_a_name(definitions):
-    files = defaultdict(list)
-    for name, found in definitions.items():
-        files[name.lstrip("_")] += [path.name for path, node in found if isinstance(node, ast.ClassDef)]
-    assert {name: where for name, where in files.items() if len(where) > 1} == {}

@@ -322,7 +322,7 @@ def test_the_toolkit_reads_the_sensor_of_a_rig_that_the_targets_go_by(rig_run, t
     from bop_toolkit_lib import dataset_params
 
     # The run has one scene, and the first always goes to training.
-    monkeypatch.setattr("groundtrace.formats.splits.deal", lambda scenes, *_: ["test"] * scenes)
+    monkeypatch.setattr("groundtrace.formats.splits.assign_splits", lambda scenes, *_: ["test"] * scenes)
     monkeypatch.setenv("GROUNDTRACE_DATASET", str(export(rig_run, "bop-challenge", tmp_path / "out")))
     for name in ("get_model_params", "get_split_params"):  # so that they are put back
         monkeypatch.setattr(dataset_params, name, getattr(dataset_params, name))

@@ -13,7 +13,7 @@ import pytest
 
 import groundtrace
 from groundtrace.datasets.image import Image
-from groundtrace.formats.splits import deal
+from groundtrace.formats.splits import assign_splits
 from support.commands import GROUNDTRACE, error_codes, refused, run
 from support.datasets import contents, copy, editing, random_poses, write_scene
 from support.paths import DATA
@@ -51,7 +51,7 @@ def stop_after(images):
 
 
 def test_splits_are_proportional_and_begin_with_one_scene_each():
-    dealt = deal(200, val=0.1, test=0.05)
+    dealt = assign_splits(200, val=0.1, test=0.05)
     assert dealt[:3] == ["train", "val", "test"]
     assert [dealt.count(name) for name in ("train", "val", "test")] == [170, 20, 10]
 
@@ -76,7 +76,7 @@ def test_a_scene_that_the_first_release_dealt_by_its_order_is_moved(tmp_path, fo
     for name in ("plugin_000000", "plugin_000001"):
         shutil.rmtree(dump / "frames" / name)
     with monkeypatch.context() as patched:
-        patched.setattr("groundtrace.formats.splits.deal", lambda scenes, *_: ["train"] * scenes)
+        patched.setattr("groundtrace.formats.splits.assign_splits", lambda scenes, *_: ["train"] * scenes)
         out = export(dump, format_name, tmp_path / "grown", "--val", 0.5)
     copy(DUMP / "frames/plugin_000000", dump / "frames/plugin_000000")
     copy(DUMP / "frames/plugin_000001", dump / "frames/plugin_000001")

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import trimesh
-from matplotlib.path import Path as Outline
+from matplotlib.path import Path as Projection
 from PIL import Image
 
 from groundtrace.core.errors import InputError
-from groundtrace.core.polygons import triangulate
 from groundtrace.core.poses import random_rotation
-from groundtrace.io.mesh_files import linked_files, read_mesh
-from groundtrace.io.obj_files import read_materials
+from groundtrace.io.mesh.model_files import linked_files, read_mesh
+from groundtrace.io.mesh.obj import read_materials
+from groundtrace.io.mesh.triangulation import triangulate
 from support.model_files import BOX, BOX_SIDES, BOX_VOLUME, binary_stl, obj, ply, put, put_texture, text_stl
 
 U_PLATE = [(-30, -30), (30, -30), (30, 30), (20, 30), (20, -20), (-20, -20), (-20, 30), (-30, 30)]
@@ -38,8 +38,8 @@ def test_triangles_cover_any_simple_polygon_exactly_once(seed):
     points = np.column_stack([outline, np.zeros(count)]) @ random_rotation(rng).T
     probes = rng.uniform(-1, 1, (500, 2))
     triangles = outline[triangulate(points, np.array([count]))]
-    covered = sum(Outline(triangle).contains_points(probes).astype(int) for triangle in triangles)
-    assert np.array_equal(covered, Outline(outline).contains_points(probes))
+    covered = sum(Projection(triangle).contains_points(probes).astype(int) for triangle in triangles)
+    assert np.array_equal(covered, Projection(outline).contains_points(probes))
 
 
 def test_polygons_keep_their_colours(tmp_path):

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from groundtrace.core.errors import InputError
-from groundtrace.io.model_search import find_model_files
+from groundtrace.io.mesh.search import find_model_files
 from support.model_files import ply, put
 
 # Each file, and the name of the model that it is taken for, or words from the reason why it is skipped.

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from groundtrace.core.errors import InputError
-from groundtrace.datasets.image_sizes import sampled_image_px
-from groundtrace.jobs import memory, pool
+from groundtrace.datasets.dataset import sampled_image_px
+from groundtrace.jobs import pool
 from support.commands import refused
 from support.model_files import put
 from support.paths import DATA
@@ -66,7 +66,7 @@ def test_a_container_or_a_batch_job_limits_the_memory_at_hand(tmp_path, membersh
     put(tmp_path / "proc/self/cgroup", membership + "\n")
     for name, content in files.items():
         put(tmp_path / "sys/fs/cgroup" / name, content)
-    assert memory.available_bytes(tmp_path) == expected
+    assert pool.available_bytes(tmp_path) == expected
 
 
 @pytest.mark.parametrize("command", ["annotate", "check", "export"])

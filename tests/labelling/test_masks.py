@@ -9,7 +9,7 @@ from groundtrace.core.camera import Camera
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import pose
 from groundtrace.labelling.masks import masks_from_depth
-from groundtrace.labelling.profiles import PROFILES
+from groundtrace.labelling.options import PROFILES
 from groundtrace.labelling.rasterizer import ATLAS_PX, PosedMesh
 from support.commands import run
 from support.paths import DATA, LMO

@@ -12,9 +12,8 @@ from scipy.spatial.transform import Rotation
 from groundtrace import InputError
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import angle_between_deg, pose, transform
-from groundtrace.io.mesh_files import read_mesh
-from groundtrace.models.declared import false_symmetries
-from groundtrace.models.symmetries import Axis, Symmetries
+from groundtrace.io.mesh.model_files import read_mesh
+from groundtrace.models.symmetries import Axis, Symmetries, false_symmetries
 from groundtrace.models.symmetry_search import find_symmetries
 from support.paths import LMO
 from support.shapes import TLESS, as_mesh, box, part, toothed, worst_deviation

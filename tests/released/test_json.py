@@ -7,7 +7,7 @@ import pytest
 
 from groundtrace import InputError
 from groundtrace.datasets.bop.coco import Coco, write_coco
-from groundtrace.datasets.bop.keyed_json import KeyedJson
+from groundtrace.datasets.bop.scene_json import KeyedJson
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

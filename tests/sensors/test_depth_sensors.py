@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from groundtrace import InputError
 from groundtrace.core.camera import Camera
-from groundtrace.sensors.depth import ExactView, measure_depth
-from groundtrace.sensors.depth_kinds import PRESETS, find_depth_sensor
+from groundtrace.sensors.depth_sensor import PRESETS, ExactView, find_depth_sensor, measure_depth
 
 CAMERA = Camera(580, 580, 159.5, 119.5, 320, 240)
 KINECT = PRESETS["kinect-v1"]

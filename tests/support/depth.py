@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from groundtrace.datasets.depth_fit import fit_to_depth
+from groundtrace.datasets.pose_check import fit_to_depth
 
 from .datasets import editing
 from .raycast import image

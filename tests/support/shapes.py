@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from groundtrace.core.mesh import Mesh, diameter
 from groundtrace.core.poses import transform
-from groundtrace.io.mesh_files import read_mesh
+from groundtrace.io.mesh.model_files import read_mesh
 
 from .paths import DATA, LMO
 

@@ -8,7 +8,7 @@ import trimesh
 import yaml
 
 from groundtrace.core.poses import pose, rotation_about, transform
-from groundtrace.models.cavity import Cavity
+from groundtrace.models.bin_cavity import Cavity
 from support.commands import findings, refused, run
 from support.raycast import load
 from support.shapes import CAD, as_mesh, box, part, step_cylinder

@@ -11,7 +11,7 @@ from PIL import Image
 
 from groundtrace.core.errors import GroundtraceWarning, InputError
 from groundtrace.synth.recipe.plan import Overrides, make_plan
-from groundtrace.synth.runs.own_recipe import default_folder, recipe_meant
+from groundtrace.synth.runs.resume import default_folder, recipe_meant
 from support.commands import error_codes, refused, run
 from support.datasets import contents
 from support.paths import MODELS

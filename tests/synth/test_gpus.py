@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from groundtrace.core.errors import SetupError
-from groundtrace.labelling import context
-from groundtrace.synth.blender.devices import find_devices, use_devices
+from groundtrace.labelling import gl_context
+from groundtrace.synth.render.cycles.devices import find_devices, use_devices
 from groundtrace.synth.runs.gpus import least_used_gpu, only_gpu
-from groundtrace.synth.runs.order import RunFolder
+from groundtrace.synth.runs.render_job import RunFolder
 from support.commands import refused
 from support.datasets import contents
 
@@ -117,7 +117,7 @@ def test_masks_are_drawn_on_the_egl_device_that_has_the_cuda_number(
 
     egl = SimpleNamespace(query_devices=lambda: ["closed", "a", "b", "software"], EGLPlatform=platform)
     monkeypatch.delenv("EGL_DEVICE_ID", raising=False)
-    monkeypatch.setattr(context, "_cuda_number", lambda _, device: cuda_numbers.get(device))
-    monkeypatch.setattr(context, "_preferred_cuda_device", 0)
-    context.prefer_cuda_device(preferred)
-    assert context._open_egl(egl).device == expected
+    monkeypatch.setattr(gl_context, "_cuda_number", lambda _, device: cuda_numbers.get(device))
+    monkeypatch.setattr(gl_context, "_preferred_cuda_device", 0)
+    gl_context.prefer_cuda_device(preferred)
+    assert gl_context._open_egl(egl).device == expected

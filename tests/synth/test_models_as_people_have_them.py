@@ -15,12 +15,12 @@ import trimesh
 
 from groundtrace.core.errors import GroundtraceWarning, InputError
 from groundtrace.datasets.dump.writer import write_capture
-from groundtrace.io.mesh_files import read_mesh
+from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.synth.recipe.assets import ModelLookup
 from groundtrace.synth.recipe.plan import Overrides, make_plan
 from groundtrace.synth.runs import resume
 from groundtrace.synth.runs.generate import GenerateOptions, _plan_and_folder
-from groundtrace.synth.runs.order import RunFolder
+from groundtrace.synth.runs.render_job import RunFolder
 from support.commands import error_codes, refused, run
 from support.model_files import BOX, BOX_TRIANGLES, BOX_VOLUME, binary_stl, obj, ply, put, put_texture
 from support.paths import MODELS

@@ -18,9 +18,9 @@ import pytest
 
 from groundtrace.core.errors import SetupError
 from groundtrace.io import files
-from groundtrace.io.blender_folders import blender_folder, default_location, executable_of
-from groundtrace.synth.blender.render_files import read_bgr
-from groundtrace.synth.runs import blender_process, doctor, first_start, runtime
+from groundtrace.io.blender_install import blender_folder, default_location, executable_of
+from groundtrace.synth.render.cycles.exr import read_bgr
+from groundtrace.synth.runs import blender_process, blender_setup, doctor, runtime
 from groundtrace.synth.runs.blender_process import BlenderLostError, BlenderProcess
 from support.commands import GROUNDTRACE, error_codes, run
 from support.datasets import contents
@@ -143,9 +143,9 @@ def test_the_first_start_is_made_by_one_process_and_a_failed_install_is_repeated
     folder = build(tmp_path / name, layout)
     blender_whose_pip_fails(monkeypatch, folder, failures=1)
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(first_start.set_up, [folder] * 4))
+        list(threads.map(blender_setup.set_up, [folder] * 4))
     assert (folder / "pip.log").read_text() == "xx"
-    assert first_start.is_set_up(folder)
+    assert blender_setup.is_set_up(folder)
 
 
 def test_doctor_reports_a_blender_that_does_not_start(tmp_path, monkeypatch):

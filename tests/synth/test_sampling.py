@@ -9,12 +9,12 @@ from scipy.ndimage import center_of_mass
 from scipy.optimize import linprog
 
 from groundtrace.core.poses import look_at, pose, random_rotation, rotation_about, rotation_between
-from groundtrace.core.resting import common_up, stable_poses
-from groundtrace.sensors.response import Response, develop, mean_brightness, metered_exposure_ev
+from groundtrace.models.stable_poses import common_up, stable_poses
+from groundtrace.sensors.camera_response import Response, apply_response, mean_brightness, metered_exposure_ev
 from groundtrace.synth.recipe.schema import ThingKind
-from groundtrace.synth.sampling.collage import paint_collage
-from groundtrace.synth.sampling.footprints import Footprints, outline_of
-from groundtrace.synth.sampling.things import make_thing
+from groundtrace.synth.scene.procedural_clutter import make_clutter_object
+from groundtrace.synth.scene.procedural_textures import paint_collage
+from groundtrace.synth.scene.scatter import Footprints, outline_of
 from support.paths import MODELS
 
 EVERYTHING = Response(
@@ -92,7 +92,7 @@ def test_outlines_that_share_a_point_are_in_each_others_way_and_distant_ones_are
 
 
 def test_things_have_the_size_that_was_asked_for_and_never_repeat():
-    things = [make_thing(rng(seed), 0.005, [np.array([1.0, 0, 0])]) for seed in range(60)]
+    things = [make_clutter_object(rng(seed), 0.005, [np.array([1.0, 0, 0])]) for seed in range(60)]
     assert [thing.mesh.diagonal for thing in things] == pytest.approx([0.005] * 60)
     assert len({thing.mesh.vertices.tobytes() for thing in things}) == 60
     assert len({thing.kind for thing in things}) >= 5
@@ -102,14 +102,14 @@ def test_things_have_the_size_that_was_asked_for_and_never_repeat():
 
 @pytest.mark.parametrize("kind", get_args(ThingKind))
 def test_things_are_of_the_kinds_that_were_asked_for(kind):
-    kinds = {make_thing(rng(seed), 1, [], [kind, "cable"]).kind for seed in range(20)}
+    kinds = {make_clutter_object(rng(seed), 1, [], [kind, "cable"]).kind for seed in range(20)}
     assert kinds == {kind, "cable"}
 
 
 def test_panels_are_thin_and_printed_and_some_lie_while_others_stand():
     tilts_deg = []
     for seed in range(20):
-        panel = make_thing(rng(seed), 1, [], ["panel"])
+        panel = make_clutter_object(rng(seed), 1, [], ["panel"])
         normal = np.linalg.svd(panel.mesh.vertices)[2][-1]
         assert panel.printed and np.ptp(panel.mesh.vertices @ normal) < 0.03
         tilts_deg.append(np.degrees(np.arccos(abs(normal[2]))))
@@ -128,35 +128,37 @@ def test_collages_have_the_spectrum_of_photographs():
 
 def test_the_plain_response_is_srgb():
     light = np.array([[[0, 0.0031308, 0.18], [0.5, 1, 7]]], np.float32)
-    assert develop(light, Response(), rng()).tolist() == [[[0, 10, 118], [188, 255, 255]]]
+    assert apply_response(light, Response(), rng()).tolist() == [[[0, 10, 118], [188, 255, 255]]]
 
 
 @pytest.mark.parametrize("corner", [(20, 30), (33, 17), (26, 41)])
 def test_the_response_moves_no_pixel(corner):
     light = np.zeros((64, 72, 3), np.float32)
     light[corner[0] : corner[0] + 11, corner[1] : corner[1] + 14] = 0.3
-    picture = develop(light, EVERYTHING, rng()).mean(axis=2)
+    picture = apply_response(light, EVERYTHING, rng()).mean(axis=2)
     assert center_of_mass(np.clip(picture - 20, 0, None)) == pytest.approx(np.add(corner, (5, 6.5)), abs=0.05)
 
 
 @pytest.mark.parametrize("setting", vars(EVERYTHING))
 def test_every_setting_of_the_response_shows(setting):
     light = rng().uniform(0, 0.02, (24, 24, 3)).astype(np.float32)
-    changed = develop(light, Response(**{setting: getattr(EVERYTHING, setting)}), rng())
-    assert not np.array_equal(changed, develop(light, Response(), rng()))
+    changed = apply_response(light, Response(**{setting: getattr(EVERYTHING, setting)}), rng())
+    assert not np.array_equal(changed, apply_response(light, Response(), rng()))
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1, 3000])
 def test_metering_reaches_the_brightness_in_any_light(scale):
     light = scale * rng().lognormal(size=(60, 80, 3)).astype(np.float32)
     exposure_ev = metered_exposure_ev(light, Response(contrast=1.3), 0.4)
-    picture = develop(light, Response(contrast=1.3, exposure_ev=exposure_ev), rng())
+    picture = apply_response(light, Response(contrast=1.3, exposure_ev=exposure_ev), rng())
     assert mean_brightness(picture) == pytest.approx(0.4, abs=0.005)
 
 
 def test_shot_noise_grows_with_the_root_of_the_light():
     def deviation(level):
-        picture = develop(np.full((100, 100, 3), level, np.float32), Response(shot_noise=0.05), rng()) / 255
+        picture = (
+            apply_response(np.full((100, 100, 3), level, np.float32), Response(shot_noise=0.05), rng()) / 255
+        )
         return (((picture + 0.055) / 1.055) ** 2.4).std()
 
     assert (deviation(0.16), deviation(0.64)) == pytest.approx((0.02, 0.04), rel=0.05)

@@ -13,8 +13,8 @@ import groundtrace
 from groundtrace.bundled_files import RECIPES
 from groundtrace.frontends.cli import COMMANDS, build_parser
 from groundtrace.frontends.cli.examples import EXAMPLES
+from groundtrace.synth.recipe.loader import built_in_names
 from groundtrace.synth.recipe.plan import Overrides, make_plan
-from groundtrace.synth.recipe.reading import built_in_names
 from support.commands import error_codes, refused, run
 from support.raycast import load
 

@@ -12,11 +12,10 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import groundtrace
-from groundtrace.datasets.depth_fit import fit_to_depth
-from groundtrace.labelling import depth_map
-from groundtrace.sensors.depth import ExactView, measure_depth
-from groundtrace.sensors.depth_kinds import PRESETS
-from groundtrace.tools.report.contradictions import DepthContradictions, silhouettes
+from groundtrace.datasets.pose_check import fit_to_depth
+from groundtrace.sensors.depth_sensor import PRESETS, ExactView, measure_depth
+from groundtrace.tools.report.depth_errors import DepthErrors, silhouettes
+from groundtrace.verification import depth_residuals
 from support.commands import error_codes, findings, follow, refused, run
 from support.datasets import at, contents, copy, editing, write_scene
 from support.depth import edit_cameras, edit_depth, edit_poses, fit_with_pose, perturbed
@@ -112,7 +111,7 @@ def test_a_part_in_a_pile_is_caught_where_its_true_self_hides_it(tmp_path):
 
 @pytest.mark.parametrize("most_px", [640 * 480, 100_000], ids=["whole", "thinned"])
 def test_one_wrong_pose_is_named_and_annotate_keeps_the_evidence(scene, monkeypatch, most_px):
-    monkeypatch.setattr(depth_map, "_MOST_PX", most_px)
+    monkeypatch.setattr(depth_residuals, "_MOST_PX", most_px)
     index = int(np.argmax([row["px_count_visib"] for row in load(scene / "scene_gt_info.json")["1"]]))
     without_labels(scene)
     with editing(scene / "scene_gt.json") as gt:
@@ -308,7 +307,7 @@ def test_no_kind_of_sensor_raises_an_alarm(name):
 
 
 def test_a_large_image_is_judged_alike_from_some_of_its_pixels(original, monkeypatch):
-    monkeypatch.setattr(depth_map, "_MOST_PX", 100_000)
+    monkeypatch.setattr(depth_residuals, "_MOST_PX", 100_000)
     shot = groundtrace.open_dataset(original)[0]
     largest = max(shot.instances, key=lambda one: one.mask_visib.count)
     assert {(fit.verdict, fit.is_exact) for fit in fit_to_depth(shot) if fit.share} == {("fits", True)}
@@ -321,8 +320,8 @@ def test_a_report_marks_the_same_pixels_in_a_large_image(tmp_path, monkeypatch):
     edit_poses(scene, lambda R, t: (R, np.add(t, (0, 30, 0))))
     shot = groundtrace.open_dataset(tmp_path)[0]
     (moved,) = shot.instances
-    monkeypatch.setattr(depth_map, "_MOST_PX", 4_000)
-    seen_past, _ = DepthContradictions(shot).wrong_pixels(moved, moved.mask_visib, as_fitted=True)
+    monkeypatch.setattr(depth_residuals, "_MOST_PX", 4_000)
+    seen_past, _ = DepthErrors(shot).wrong_pixels(moved, moved.mask_visib, as_fitted=True)
     (posed,) = silhouettes(shot)
     whole = shot.camera.image
     assert seen_past.count > 100

@@ -13,10 +13,10 @@ from playwright.sync_api import sync_playwright
 from scipy.ndimage import binary_dilation, gaussian_filter
 
 from groundtrace.core.errors import SetupError
+from groundtrace.datasets.dataset import spread
 from groundtrace.tools.findings import KINDS
-from groundtrace.tools.report import marks, page as page_module
-from groundtrace.tools.report.appearance import measure_appearance
-from groundtrace.tools.sampling import spread
+from groundtrace.tools.report import fault_marks, page as page_module
+from groundtrace.tools.report.image_statistics import measure_appearance
 from support.commands import findings, refused, run
 from support.datasets import HEIGHT, WIDTH, at, copy, editing, random_scene, save, write_scene
 from support.paths import DATA
@@ -383,7 +383,7 @@ def test_damaged_files_and_a_machine_without_opengl_leave_the_rest_shown(opened,
     def without_opengl(*_):
         raise SetupError("OpenGL", "there is none", "Install it")
 
-    monkeypatch.setattr(marks, "draw_masks", without_opengl)
+    monkeypatch.setattr(fault_marks, "render_masks", without_opengl)
     scene = three_in_a_row(tmp_path / "data", images=3)
     (copy(scene, scene.with_name("000001")) / "scene_gt.json").write_text('{"0": [')
     (scene / "rgb/000000.png").unlink()

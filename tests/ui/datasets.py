@@ -9,7 +9,7 @@ from PIL import Image
 
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import rotation_about
-from groundtrace.io.mesh_files import write_ply
+from groundtrace.io.mesh.model_files import write_ply
 from support.paths import DATA
 
 SCENE = "train_pbr/000000"

@@ -8,12 +8,12 @@ from typing import Literal
 
 import pytest
 
+from groundtrace.core.messages import command, flag, flags, phrase_from_json
 from groundtrace.core.options import option
-from groundtrace.core.phrases import command, flag, flags, phrase_from_json
 from groundtrace.formats import registry
 from groundtrace.formats.coco import CocoFormat
+from groundtrace.frontends.blender.messages import in_panel_terms
 from groundtrace.frontends.blender.tasks import options_from_properties
-from groundtrace.frontends.blender.wording import in_panel_terms
 from groundtrace.frontends.cli import main
 from groundtrace.tools.findings import KINDS
 from groundtrace.tools.options import AnnotateOptions

@@ -20,7 +20,7 @@ def inspector(blender):
         bpy.ops.wm.read_homefile(use_factory_startup=True)
         settings = bpy.context.window_manager.groundtrace
         settings.show_fit = False
-        presenting = sys.modules["{MODULE}.frontends.blender.inspection.presenting"]
+        refresh = sys.modules["{MODULE}.frontends.blender.inspection.refresh"]
 
         def shown():
             return bpy.data.scenes["groundtrace Inspect"]
@@ -116,12 +116,10 @@ def test_inspect_and_the_findings_follow_the_dataset(blender, tmp_path):
     assert blender.run(f"{movable}, len(settings.findings)") == [poses, 0]
 
     edit_json(dataset / SCENE / "scene_gt.json", lambda gt: gt["1"].pop())  # as a command in a terminal would
-    assert blender.run(f"presenting.keep_current()\n{movable}") == poses - 1
+    assert blender.run(f"refresh.keep_current()\n{movable}") == poses - 1
 
     mask = min(dataset.glob(f"{SCENE}/mask_visib/000001_*"))
-    labelled = (
-        "presenting.keep_current()\nsum(shown().camera.data.background_images[1].image.pixels[:][3::4])"
-    )
+    labelled = "refresh.keep_current()\nsum(shown().camera.data.background_images[1].image.pixels[:][3::4])"
     painted = blender.run(f"settings.show_masks = True\n{labelled}")
     Image.new("L", Image.open(mask).size, 255).save(mask)  # where it lies, so that its folder stays as it is
     assert blender.run(labelled) > painted
@@ -243,7 +241,7 @@ def test_the_overlays_are_the_stored_masks_boxes_and_depth(blender, tmp_path):
 def test_each_pose_is_measured_against_the_depth_where_it_lies_now(blender, tmp_path):
     dataset = copy_of("closeup", tmp_path)
     blender.call("inspect", dataset=dataset, image=0)
-    measure = "presenting.keep_current()\npresenting.fit_of(models()[index])['short']"
+    measure = "refresh.keep_current()\npresenting.fit_of(models()[index])['short']"
     assert blender.run(f"settings.show_fit = True\n{measure}", index=most_visible(dataset, 0)) == "100% fits"
     assert blender.run(f"models()[index].location *= 0.9\n{measure}").startswith("wrong")
 

@@ -105,8 +105,8 @@ def ended(window, task):
 
 
 def measured(window):
-    presenting = f"sys.modules['{MODULE}.frontends.blender.inspection.presenting']"
-    return wait_until(lambda: window.run(f"fit = {presenting}.fit_outcome()\nfit and vars(fit)"), "the fit")
+    refresh = f"sys.modules['{MODULE}.frontends.blender.inspection.refresh']"
+    return wait_until(lambda: window.run(f"fit = {refresh}.fit_outcome()\nfit and vars(fit)"), "the fit")
 
 
 def test_a_scene_is_marked_captured_inspected_corrected_and_restored(window, tmp_path):

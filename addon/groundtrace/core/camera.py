@@ -1,4 +1,4 @@
-"""A pinhole camera, perhaps behind a lens, in OpenCV's convention: whole numbers are pixel centres."""
+"""Cameras and rigs, in OpenCV's convention: whole numbers are pixel centres."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -166,3 +166,11 @@ def _rays_of(camera: Camera, box: Box) -> Floats:
 def _ray_tiles(camera: Camera) -> dict[Box, Floats]:
     """The rays that have been worked out so far."""
     return {}
+
+
+@dataclass(frozen=True)
+class RigSensor:
+    name: str
+    camera: Camera
+    first_from_sensor: list[list[float]]
+    """4x4, in metres and OpenCV's axes. It leads to the rig's first sensor."""

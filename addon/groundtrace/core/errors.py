@@ -3,14 +3,14 @@
 from os import PathLike
 from typing import Any
 
-from .phrases import phrase_from_json, phrase_to_json
+from .messages import phrase_from_json, phrase_to_json
 
 
 class GroundtraceError(Exception):
     """A failure that says where it happened, why, and what to do about it.
 
     It is the base of every error that groundtrace raises on purpose. The three texts are attributes too,
-    and may mention options and commands (`core.phrases`).
+    and may mention options and commands (`core.messages`).
 
     Args:
         where: The file or the argument at fault.

@@ -3,9 +3,9 @@
 import numpy as np
 
 from .camera import NOWHERE, Box, Camera
+from .lens_remap import pinhole_over
 from .mesh import Mesh
 from .poses import Bools, Floats, Ints, transform
-from .remap import pinhole_over
 
 NEAR_M = 1e-5
 """A near plane that cuts no real geometry."""

@@ -1,4 +1,4 @@
-"""Triangle meshes."""
+"""Triangle meshes: their extent, diameter and origin."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +16,9 @@ _BOX_FACES = _BOX_SIDES[:, [0, 1, 2, 0, 2, 3]].reshape(12, 3)
 _TINY = 1e-30  # stands in for a length or an area of 0 that would be divided by
 _SAME_SHAPE = 5e-5  # of the diagonal: above the rounding of float32 and of text files, below any real edit
 _PAIRS_AT_ONCE = 4_000_000  # 32 MB of distances
+
+FAR_ORIGIN = 1.0
+"""In diagonals of the bounding box, from its centre. An origin on a corner of the part is at 0.5."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,3 +152,16 @@ def diameter(mesh: Mesh) -> float:
         squares = radii[rows, None] ** 2 + radii[others] ** 2 - 2 * points[rows] @ points[others].T
         best = max(best, float(np.sqrt(max(squares.max(), 0))))
     return best
+
+
+def origin_distance(bounds: Floats) -> float:
+    """From the centre of (2, 3) bounds to the origin, in the box's diagonals."""
+    return float(np.linalg.norm(bounds.mean(axis=0)) / np.linalg.norm(bounds[1] - bounds[0]))
+
+
+def has_far_origin(bounds: Floats) -> bool:
+    """Whether the origin lies well outside the model, as it does for a part cut from an assembly.
+
+    A small turn then changes a pose's translation by much, and the translation can lie behind the camera.
+    """
+    return origin_distance(bounds) > FAR_ORIGIN

@@ -4,13 +4,22 @@ import operator
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
-from .image import Image
-from .model import DatasetModel
+from ..core.errors import InputError
+from ..io.images import SUFFIXES, image_size
+from .image import DatasetModel, Image
+
+_ENTRIES_SAMPLED = 64
+"""Enough for the folders of one BOP scene with several sensors."""
+
+T = TypeVar("T")
+
+_GOLDEN_RATIO = 0.618034
 
 
 class DatasetScene(ABC):
@@ -122,3 +131,32 @@ class Dataset(Sequence[Image]):
 
     def __repr__(self) -> str:
         return f"<groundtrace.Dataset of {len(self):,} images in {self.root}>"
+
+
+def sampled_image_px(root: Path) -> int:
+    """The pixels of the largest among the first images of a dump or a BOP dataset. 0 if none is readable."""
+    largest = 0
+    # Three levels down, a dump has the files of its frames, and a BOP dataset has its folders of images.
+    for entry in islice(root.glob("[!.]*/*/*"), _ENTRIES_SAMPLED):
+        with suppress(InputError, OSError):  # the job itself reports what is damaged
+            path = next(entry.glob("[!.]*"), entry)
+            if path.suffix.lower() in SUFFIXES:
+                width, height = image_size(path)
+                largest = max(largest, width * height)
+    return largest
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """One item from each of `most` equal stretches, in order, or all if there are no more than that.
+
+    The place within the stretch varies. Even steps through scenes of equal length would take the same frame
+    of every scene.
+    """
+    if len(items) <= most:
+        return list(items)
+    chosen = []
+    for stretch in range(most):
+        start = stretch * len(items) // most
+        end = (stretch + 1) * len(items) // most
+        chosen.append(items[start + int(stretch * _GOLDEN_RATIO % 1 * (end - start))])
+    return chosen

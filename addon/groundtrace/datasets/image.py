@@ -1,22 +1,54 @@
-"""An image with its posed objects, whatever it is stored as. Pixels are read when they are first used."""
+"""An image with its posed objects, whatever it is stored as. Pixels are read or rendered when first used."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.camera import Camera
+from ..core.camera import Box, Camera
 from ..core.errors import InputError
 from ..core.mask import Mask
 from ..core.mesh import Mesh
-from ..core.poses import Floats
+from ..core.point_cloud import normals_of, points_from_depth
+from ..core.poses import Floats, transform
 from ..io.images import read_rgb
-from ..models.keypoints import canonical_pose
-from .model import DatasetModel
+from ..io.mesh.model_files import read_mesh
+from ..labelling.masks import InstanceMasks, depths_alone, masks_from_depth, masks_from_identity
+from ..labelling.options import PROFILES, MaskOptions
+from ..labelling.rasterizer import PosedMesh
+from ..models.keypoints import canonical_pose, farthest_points
+from ..models.remesh import resampled
+from ..models.symmetries import Symmetries
+
+
+@dataclass(frozen=True, eq=False)
+class DatasetModel:
+    obj_id: int
+    file: Path | None
+    """None where a BOP dataset describes the model but lacks its mesh."""
+    metres_per_unit: float
+    """Of the file."""
+    info: dict[str, Any] = field(default_factory=dict)
+    """Its entry in models_info.json, or as much of one as is known."""
+    info_file: Path = Path()
+    info_metres_per_unit: float = 0.001
+
+    @cached_property
+    def symmetries_m(self) -> Symmetries:
+        declared = Symmetries.from_bop(self.info, self.info_file, f"object {self.obj_id}")
+        return declared.in_frame(np.diag([self.info_metres_per_unit] * 3 + [1]))
+
+    def read_m(self, *, appearance: bool = False) -> Mesh:
+        assert self.file
+        return read_mesh(self.file, appearance=appearance).scaled(self.metres_per_unit)
+
+    def farthest_points_m(self, count: int) -> Floats:
+        """(count, 3) keypoints spread over the surface. A shorter list is the start of a longer one."""
+        return farthest_points(resampled(self.read_m()).vertices, count)
 
 
 class MeshSource(Protocol):
@@ -191,13 +223,11 @@ class Image:
 
     @cached_property
     def object_coordinates_m(self) -> Floats:
-        from .surfaces import surface_map  # which imports this module
 
         return surface_map(self, "object_coordinates_m")
 
     @cached_property
     def normals(self) -> Floats:
-        from .surfaces import surface_map
 
         return surface_map(self, "normals")
 
@@ -226,3 +256,102 @@ class Image:
 
     def without_distractors(self) -> "Image":
         return self.with_instances(one for one in self.instances if one.class_id is not None)
+
+
+def posed_meshes(image: Image) -> list[PosedMesh]:
+    loaded = {model: model.load_m() for model in {instance.model for instance in image.instances}}
+    return [PosedMesh(loaded[instance.model], instance.camera_from_model) for instance in image.instances]
+
+
+def render_masks(image: Image, options: MaskOptions) -> list[InstanceMasks]:
+    """Each instance's masks, from its mesh, its pose and the image's depth."""
+    posed = posed_meshes(image)
+    profile = PROFILES[options.profile]
+    if profile.exclusive and image.has_identity and image.depth_m is not None:
+        seen = [instance.mask_visib for instance in image.instances]
+        return masks_from_identity(posed, image.camera, image.depth_m, profile, seen)
+    unrendered = {place for place, instance in enumerate(image.instances) if not instance.is_rendered}
+    return masks_from_depth(posed, image.camera, image.depth_m, profile, options.delta_mm / 1000, unrendered)
+
+
+def render_depths(image: Image) -> list[tuple[Box, Floats]]:
+    """Each instance's planar depth over a box of the image, as if nothing hid it. NaN where it is not."""
+    return depths_alone(posed_meshes(image), image.camera, PROFILES["exact"])
+
+
+def redrawn(image: Image, options: MaskOptions) -> Image:
+    """The same image, with masks that were drawn under these options."""
+    indices = [instance.index for instance in image.instances]
+    masks = _RenderedMasks(dict(zip(indices, render_masks(image, options), strict=True)))
+    return image.with_instances(replace(instance, masks=masks) for instance in image.instances)
+
+
+def strays_from_pose(masks: InstanceMasks) -> bool:
+    """Whether more of an instance's recorded pixels lie beside its posed mesh than edge effects explain."""
+    return masks.unexplained_count > 3 + 0.01 * masks.visible.count
+
+
+@dataclass(frozen=True)
+class _RenderedMasks:
+    by_index: dict[int, InstanceMasks]
+
+    def full(self, index: int) -> Mask:
+        return self.by_index[index].full
+
+    def visible(self, index: int) -> Mask:
+        return self.by_index[index].visible
+
+    def silhouette_px(self, index: int) -> float:
+        return self.by_index[index].canvas_count
+
+    def require_intact(self) -> None:
+        """They come from no file."""
+
+
+class InstanceSurface(NamedTuple):
+    instance: Instance
+    box: Box
+    points_m: Floats
+    """(H, W, 3) over `box`, in the camera's frame. NaN where the instance is not."""
+
+    def object_coordinates_m(self) -> Floats:
+        return transform(np.linalg.inv(self.instance.camera_from_model), self.points_m)
+
+    def normals(self) -> Floats:
+        return normals_of(self.points_m)
+
+
+def whole_surfaces(image: Image) -> Iterator[InstanceSurface]:
+    """Each instance as if nothing hid it. This draws, and so needs OpenGL."""
+    for instance, (box, depth_m) in zip(image.instances, render_depths(image), strict=True):
+        yield InstanceSurface(instance, box, points_from_depth(depth_m, image.camera, box))
+
+
+def visible_surfaces(image: Image) -> Iterator[InstanceSurface]:
+    """The visible part of each instance that has a class.
+
+    A render's depth is exact. Any other may be a sensor's, so it only fills in where the model is not drawn.
+    """
+    image = image.without_distractors()
+    drawn = [] if image.has_identity else render_depths(image)
+    for place, instance in enumerate(image.instances):
+        mask = instance.mask_visib
+        depth_m = np.zeros(mask.box.shape)
+        if image.depth_m is not None:
+            depth_m[:] = image.depth_m[mask.box.within(image.camera.image)]
+        if drawn and (shared := drawn[place][0] & mask.box).area:
+            box, of_model_m = drawn[place]
+            of_model_m = of_model_m[shared.within(box)]
+            np.copyto(depth_m[shared.within(mask.box)], of_model_m, where=np.isfinite(of_model_m))
+        depth_m[~mask.pixels | (depth_m <= 0)] = np.nan
+        yield InstanceSurface(instance, mask.box, points_from_depth(depth_m, image.camera, mask.box))
+
+
+def surface_map(image: Image, channel: str) -> Floats:
+    """(H, W, 3) float32 of one of `InstanceSurface`'s methods, with NaN where no object is seen."""
+    values = np.full((*image.camera.image.shape, 3), np.nan, dtype=np.float32)
+    for surface in visible_surfaces(image):
+        if surface.box.area:
+            crop = getattr(surface, channel)()
+            np.copyto(values[surface.box.within(image.camera.image)], crop, "same_kind", np.isfinite(crop))
+    return values

@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 
 from ..core.errors import InputError
+from ..core.messages import flag
 from ..core.options import Options, every_option, option
-from ..core.phrases import flag
 from ..core.poses import Unit
 
 

@@ -9,7 +9,7 @@ import msgspec
 from ..core.errors import InputError
 from ..io.files import LOG_FOLDER, read_json
 from ..io.records import convert
-from ..jobs.staged import RESTORE_RECORD, BatchRecord
+from ..jobs.staged_output import RESTORE_RECORD, BatchRecord
 
 RECORD_NAME = "groundtrace_export.json"
 BATCH_RECORDS = Path(LOG_FOLDER, "export")

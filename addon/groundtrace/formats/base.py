@@ -1,6 +1,7 @@
-"""What the driver asks of a format. docs/code-map.md shows how to add one."""
+"""What the export driver asks of a format, and the counts that it reports. See docs/code-map.md."""
 
 from abc import ABC, abstractmethod
+from collections import Counter as Tally
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,11 +10,50 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..datasets.dataset import Dataset, DatasetScene
 from ..datasets.image import Image
-from ..jobs.change import Change
+from ..jobs.journal import Change
 from ..jobs.pool import Pool
-from ..jobs.staged import StagedOutput
+from ..jobs.staged_output import StagedOutput
 from .options import SceneOptions
-from .summary import Summary
+
+
+@dataclass
+class Summary:
+    """What an export, or a part of one, holds."""
+
+    images: int = 0
+    instances: int = 0
+    removed: Tally[str] = field(default_factory=Tally)
+    """How many instances were left out, by reason."""
+    renderer: str = ""
+    notes: list[str] = field(default_factory=list)
+    splits: dict[str, int] = field(default_factory=dict)
+    """How many scenes each split has."""
+
+    def add(self, other: "Summary") -> None:
+        self.images += other.images
+        self.instances += other.instances
+        self.removed.update(other.removed)
+        self.renderer = other.renderer or self.renderer
+        self.notes += [note for note in other.notes if note not in self.notes]
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "images": self.images,
+            "instances": self.instances,
+            "removed": dict(self.removed),
+            "renderer": self.renderer,
+            "notes": self.notes,
+        }
+
+    @classmethod
+    def from_facts(cls, facts: dict[str, Any]) -> "Summary":
+        return cls(
+            facts["images"],
+            facts["instances"],
+            Tally(facts["removed"]),
+            facts["renderer"],
+            list(facts["notes"]),
+        )
 
 
 class PlacedScene(NamedTuple):

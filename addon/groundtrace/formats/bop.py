@@ -12,30 +12,26 @@ from msgspec import to_builtins
 
 from ..core.camera import Camera
 from ..core.errors import InputError
+from ..core.messages import command, flag
 from ..core.options import option
-from ..core.phrases import command, flag
 from ..core.poses import Floats
-from ..datasets.bop.encoding import depth_png, fitting_depth_scale
-from ..datasets.bop.labels import MaskFolders, write_labels
+from ..datasets.bop.image_files import depth_png, fitting_depth_scale
 from ..datasets.bop.layout import Stream, find_dataset
-from ..datasets.bop.logs import read_runs
 from ..datasets.bop.scene import DepthFile, Scene, camera_entry, gt_row, root_camera
-from ..datasets.bop.writer import ImageEntries, SceneWriter, write_scene
+from ..datasets.bop.scene_log import read_runs
+from ..datasets.bop.writer import ImageEntries, MaskFolders, SceneWriter, write_labels, write_scene
 from ..datasets.dataset import Dataset
-from ..datasets.drawing import draw_masks, strays_from_pose
-from ..datasets.dump.dataset import DumpDataset
-from ..datasets.dump.sensing import sensed_depth_m
-from ..datasets.image import Image, Instance
+from ..datasets.dump.dataset import DumpDataset, sensed_depth_m
+from ..datasets.image import Image, Instance, render_masks, strays_from_pose
 from ..io.files import content_sha256, json_bytes, read_bytes
-from ..jobs.change import Change
+from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from ..labelling.masks import InstanceMasks
 from ..labelling.options import Drop, LabelOptions
-from ..sensors.depth_kinds import PRESETS, find_depth_sensor
-from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, PlacedScene
+from ..sensors.depth_sensor import PRESETS, find_depth_sensor
+from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, PlacedScene, Summary
 from .bop_models import write_models
 from .options import FilterOptions
-from .summary import Summary
 
 _DEEPEST_STEP = 65_535
 _FINE_DEPTH_SCALE = 0.1
@@ -137,7 +133,7 @@ class BopFormat(Format):
         """Where the workers write one sensor's files, by kind."""
         suffix = f"_{stream.sensor}" if stream.sensor else ""
         kinds = ("rgb", "depth", "mask", "mask_visib")
-        return {kind: change.workbench(stream.folder / f"{kind}{suffix}") for kind in kinds}
+        return {kind: change.staging_dir(stream.folder / f"{kind}{suffix}") for kind in kinds}
 
     def _write_image(
         self, task: tuple[Image, Stream, dict[str, Path]]
@@ -162,7 +158,7 @@ class BopFormat(Format):
         """Lets a variant of this format change an image's entries, and add files of its own."""
 
     def masks_of(self, image: Image) -> list[InstanceMasks]:
-        return draw_masks(image, self.options)
+        return render_masks(image, self.options)
 
     def derive(self, image: Image, folders: MaskFolders | None) -> DerivedImage:
         """All that BOP says of one image. With `folders`, it also writes the masks."""

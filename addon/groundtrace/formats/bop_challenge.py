@@ -1,38 +1,78 @@
 """BOP as the challenge lays it out, so that trainers and bop_toolkit's evaluation take it as it is."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.mesh import has_far_origin
+from ..core.messages import count, flag
 from ..core.options import option
-from ..core.phrases import count, flag
 from ..core.poses import Floats, pose
-from ..datasets.bop import targets
+from ..datasets.bop import test_targets
+from ..datasets.bop.image_files import MaskFiles
 from ..datasets.bop.layout import Stream, find_dataset
-from ..datasets.bop.mask_files import MaskFiles
 from ..datasets.bop.scene import Scene, gt_row, root_camera
 from ..datasets.bop.writer import ImageEntries
-from ..datasets.dataset import Dataset
-from ..datasets.drawing import draw_masks
+from ..datasets.dataset import Dataset, DatasetScene
 from ..datasets.dump.dataset import DumpDataset
-from ..datasets.image import Image
-from ..datasets.surfaces import SeenSurface, whole_surfaces
+from ..datasets.image import Image, InstanceSurface, render_masks, whole_surfaces
 from ..io.files import content_sha256, file_sha256, json_bytes, read_bytes
 from ..io.images import encode_jpeg
-from ..jobs.change import Change
+from ..jobs.journal import Change
 from ..labelling.masks import InstanceMasks
-from ..models.origin import has_far_origin
 from .base import Batch, FinishedExport, PlacedScene
 from .bop import BopFormat, BopOptions
 from .bop_models import portable_pickle, write_models
-from .chunks import chunks_by_split
 
 VIEWS_IN_A_CHUNK = 1000
 _JPEG_QUALITY = 95
+
+
+class _SourceView(NamedTuple):
+    scene: DatasetScene
+    places: list[int]
+
+
+class Chunk(DatasetScene):
+    """A scene whose images come from other scenes, and are numbered anew. A view's sensors share its id."""
+
+    def __init__(self, number: int, views: list[_SourceView]) -> None:
+        self._views = views
+        self.name = f"{number:06d}"
+        self.number = number
+        self.split = None
+
+    def __len__(self) -> int:
+        return sum(len(view.places) for view in self._views)
+
+    def __iter__(self) -> Iterator[Image]:
+        for scene, views in groupby(enumerate(self._views), key=lambda numbered: numbered[1].scene):
+            opened = copy(scene)  # what it reads is let go of with the copy
+            for image_id, view in views:
+                for place in view.places:
+                    yield replace(opened.image(place), scene=self.name, image_id=image_id)
+
+    def image(self, place: int) -> Image:
+        return list(self)[place]
+
+    def sha256(self) -> str:
+        parts = groupby(self._views, key=lambda view: view.scene)
+        return content_sha256([[scene.sha256(), [view.places for view in views]] for scene, views in parts])
+
+
+def chunks_by_split(scenes: Sequence[PlacedScene], size: int) -> Iterator[tuple[str, Chunk]]:
+    views_by_split: dict[str, list[_SourceView]] = {}
+    for scene, split in scenes:
+        views_by_split.setdefault(split, []).extend(_SourceView(scene, places) for places in scene.views())
+    for split, views in views_by_split.items():
+        for number, start in enumerate(range(0, len(views), size)):
+            yield split, Chunk(number, views[start : start + size])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +124,7 @@ class BopChallengeFormat(BopFormat):
             if None not in stored:
                 image.require_intact()
                 return list(filter(None, stored))
-            return draw_masks(image, self.options)
+            return render_masks(image, self.options)
         return super().masks_of(image)
 
     def encode_color(self, image: Image) -> tuple[str, bytes]:
@@ -149,7 +189,7 @@ class BopChallengeFormat(BopFormat):
         return "\n".join([*lines, "```", ""])
 
 
-def _crop(surface: SeenSurface, channel: str) -> dict[str, Any]:
+def _crop(surface: InstanceSurface, channel: str) -> dict[str, Any]:
     """As GDRNPP stores it: 0 where there is no surface, and a box that includes its last row and column."""
     covered = np.isfinite(surface.points_m[..., 0])
     rows, columns = np.nonzero(covered)
@@ -186,14 +226,16 @@ def _target_lists(streams: list[Stream]) -> dict[str, Any]:
             sensors = sensors_by_image.setdefault((image["scene_id"], image_id), [])
             sensors.append(stream.sensor or stream.image_folder.name)
             if len(sensors) == 1:
-                counts = targets.target_counts(scene, image_id) or {}
+                counts = test_targets.target_counts(scene, image_id) or {}
                 localization += [image | {"obj_id": i, "inst_count": n} for i, n in counts.items()]
     if not sensors_by_image:
         return {}
     return {
-        targets.LOCALIZATION: localization,
-        targets.DETECTION: [{"scene_id": scene_id, "im_id": im_id} for scene_id, im_id in sensors_by_image],
-        targets.MULTIVIEW: [
+        test_targets.LOCALIZATION: localization,
+        test_targets.DETECTION: [
+            {"scene_id": scene_id, "im_id": im_id} for scene_id, im_id in sensors_by_image
+        ],
+        test_targets.MULTIVIEW: [
             {"scene_id": scene_id, "im_id": [[sensor, im_id] for sensor in sensors]}
             for (scene_id, im_id), sensors in sensors_by_image.items()
         ],

@@ -12,11 +12,11 @@ import numpy as np
 from ..core.mesh import Mesh
 from ..core.poses import Floats, pose
 from ..datasets.bop.models import INFO_NAME, info_entry
-from ..datasets.model import DatasetModel
+from ..datasets.image import DatasetModel
 from ..io.files import json_bytes
-from ..io.mesh_files import write_ply
+from ..io.mesh.model_files import write_ply
 from ..models.keypoints import farthest_points
-from ..models.resampling import resampled
+from ..models.remesh import resampled
 
 _MM_PER_M = 1000
 _GDRNPP_POINT_COUNTS = (4, 8, 12, 16, 20, 32, 64, 128, 256)

@@ -12,7 +12,7 @@ from ..core.mask import Mask
 from ..datasets.dump.dataset import DumpScene
 from ..datasets.image import Image
 from ..io.files import json_bytes, read_bytes
-from ..jobs.change import Change
+from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from .base import Batch, ExportedImage, Exporting, FinishedExport, PlacedScene
 from .bop import BopFormat

@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 from ..core.errors import InputError
 from ..core.frustum import touches
 from ..core.mesh import Mesh
+from ..core.messages import command
 from ..core.options import option
-from ..core.phrases import command
 from ..core.poses import BLENDER_FROM_NED, Floats, pose, transform
-from ..datasets.bop.encoding import fitting_depth_scale
-from ..datasets.dump.clips import TargetSurface
+from ..datasets.bop.image_files import fitting_depth_scale
+from ..datasets.dump.clip_surface import TargetSurface
 from ..datasets.dump.dataset import DumpDataset, DumpScene
 from ..datasets.dump.reader import Dump, frame_number
 from ..datasets.dump.records import Frame
-from ..datasets.tracks.rule import SKY, Rule, nearest_depth_m, project
-from ..jobs.change import Change
+from ..datasets.track_sample import SKY, Rule, nearest_depth_m, project
+from ..jobs.journal import Change
 from ..jobs.pool import Pool
-from .base import Batch, ExportedImage, Exporting, Format, PlacedScene
+from .base import Batch, ExportedImage, Exporting, Format, PlacedScene, Summary
 from .options import SceneOptions
-from .summary import Summary
 
 _FINEST_DEPTH_MM = 0.1
 MAX_POINTS = 1_000_000

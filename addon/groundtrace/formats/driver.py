@@ -11,27 +11,25 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError
+from ..core.messages import flag
 from ..core.options import Options
-from ..core.phrases import flag
 from ..datasets.bop.dataset import BopDataset
 from ..datasets.bop.scene import Scene
-from ..datasets.dataset import Dataset
+from ..datasets.dataset import Dataset, sampled_image_px
 from ..datasets.dump.dataset import DumpDataset
 from ..datasets.dump.reader import open_dump
-from ..datasets.image_sizes import sampled_image_px
-from ..datasets.opening import open_dataset
 from ..datasets.provenance import ExportFacts
+from ..datasets.reader import open_dataset
 from ..jobs.pool import IN_THIS_PROCESS, Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
-from ..jobs.staged import StagedOutput
-from ..tools.check.consistency import require_consistent
+from ..jobs.staged_output import StagedOutput
+from ..tools.check.before_export import require_consistent
 from ..tools.check.run import check
 from ..tools.options import CheckOptions
-from .base import Batch, FinishedExport, Format
-from .folder import mark_complete, open_export
-from .settings import ExportOptions, ExportSettings
+from .base import Batch, FinishedExport, Format, Summary
+from .export_folder import mark_complete, open_export
+from .registry import ExportOptions, ExportSettings
 from .splits import place_scenes, withdraw_misplaced
-from .summary import Summary
 
 _BATCHES_TO_KEEP_A_WORKER_BUSY = 4
 _TASKS_AN_IMAGE = 2  # labelling it and encoding it, by which the pool decides how many processes are worth it

@@ -12,14 +12,12 @@ from typing import Any, Literal
 from ..core.mask import Mask
 from ..core.options import option
 from ..datasets.dataset import Dataset
-from ..datasets.drawing import redrawn
-from ..datasets.image import Image, Instance
-from ..jobs.change import Change
+from ..datasets.image import Image, Instance, redrawn
+from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from ..labelling.options import MaskOptions
-from .base import Batch, ExportedImage, Exporting, FinishedExport, Format
+from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, Summary
 from .options import FilterOptions
-from .summary import Summary
 
 Files = Mapping[str, bytes | Path]
 """Contents, or files to copy, by their path in the export."""

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.messages import flag
 from ..core.options import option
-from ..core.phrases import flag
 from ..core.poses import Floats, transform
 from ..datasets.dataset import Dataset
 from ..datasets.image import Instance

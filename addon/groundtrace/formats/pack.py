@@ -7,10 +7,9 @@ from ..datasets.dump.dataset import DumpDataset
 from ..datasets.dump.reader import Dump
 from ..datasets.dump.records import CAPTURE
 from ..datasets.dump.writer import refresh_index
-from ..jobs.change import Change
+from ..jobs.journal import Change
 from ..jobs.pool import Pool
-from .base import Batch, ExportedImage, Exporting, FinishedExport, Format
-from .summary import Summary
+from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, Summary
 
 
 class PackFormat(Format):

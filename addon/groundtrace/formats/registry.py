@@ -1,10 +1,22 @@
-"""The export formats, by name: ours, and those of other packages."""
+"""The export formats by name, ours and other packages', and the options that each of them takes."""
 
 import importlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from importlib.metadata import entry_points
+from typing import Any
+
+import msgspec
 
 from ..core.errors import InputError, SetupError
+from ..core.messages import command, flag
+from ..core.options import Options, build_options, every_option
+from ..datasets.options import Selection
+from ..labelling.options import MaskOptions
 from .base import Format
+from .bop_challenge import ChallengeOptions
+from .clip_tracks import TrackOptions
+from .keypoints import KeypointOptions
 
 ENTRY_POINT_GROUP = "groundtrace.formats"
 
@@ -21,6 +33,12 @@ _BUILT_IN = {
     "tracks": "tracks:TracksFormat",
     "tapvid3d": "tapvid3d:Tapvid3dFormat",
 }
+
+# Version 1 of the record lists these whatever the format. Any other is listed once it leaves its default.
+_ALWAYS_RECORDED = (
+    *("profile", "drop", "margin_px", "delta_mm", "val", "test", "classes", "min_visible_fraction"),
+    *("min_pixels", "boxes", "points", "seed", "selection"),
+)
 
 
 def format_names() -> list[str]:
@@ -44,3 +62,126 @@ def find_format(name: str) -> type[Format]:
                 raise SetupError(point.value, "it is not derived from groundtrace.ImageFormat", remedy)
             return found
     raise InputError("format", f"{name!r} is unknown", f"Choose from {', '.join(format_names())}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions(ChallengeOptions, KeypointOptions, TrackOptions):
+    """The options of all built-in formats. One that the chosen format does not take must keep its default.
+
+    Args:
+        val: The share of scenes for validation. None is 0.2 for COCO and YOLO, and otherwise 0.
+        test: The share of scenes for testing.
+        classes: Names or ids to keep. Empty keeps all.
+        min_visible_fraction: Leaves out instances that are less visible.
+        min_pixels: Leaves out instances with fewer visible pixels.
+        boxes: `visible` or `amodal`, for COCO and YOLO.
+        keypoints: `box` or `farthest`, for COCO and YOLO-pose.
+        channels: Any of `xyz` and `normals`, for `bop-challenge`.
+        depth_sensor: A preset's name or a file, for the BOP formats. None writes the exact depth.
+        profile: Where in a pixel a mask is sampled.
+        delta_mm: The depth test's tolerance, under a profile other than `exact`.
+        drop: Which poses BOP leaves out.
+        margin_px: A pose this near the image is not `outside`.
+        points: How many points to track.
+        seed: Chooses those points.
+        selection: Limits the export to some scenes, and that of a BOP dataset to some splits or sensors.
+
+    Raises:
+        InputError: If a value is out of range.
+
+    Example:
+        >>> options = groundtrace.ExportOptions(val=0.1, classes=["gear"])
+    """
+
+    def facts(self) -> dict[str, Any]:
+        """The options as an export records them."""
+        return _as_json(self)
+
+
+def _as_json(options: Options) -> dict[str, Any]:
+    values = asdict(options)
+    if "classes" in values:
+        values["classes"] = [str(name) for name in values["classes"]]
+    if "channels" in values:
+        values["channels"] = sorted(set(values["channels"]))
+    if "selection" in values:
+        values["selection"] = {
+            kind: [str(name) for name in names] for kind, names in values["selection"].items()
+        }
+    return msgspec.json.decode(msgspec.json.encode(values, enc_hook=str))
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    """A format with an instance of its own `Options`, made from the caller's `ExportOptions` or mapping."""
+
+    name: str
+    format: type[Format]
+    options: Options
+    given: frozenset[str]
+    """The names of the options that the caller set."""
+
+    @classmethod
+    def of(cls, format_name: str, options: Options | Mapping[str, Any]) -> "ExportSettings":
+        """A mapping gives options by their field's name. Of a dataclass, those off their default count."""
+        format = find_format(format_name)
+        given = dict(options) if isinstance(options, Mapping) else _changed_values(options)
+        if "selection" in given:
+            given |= _changed_values(given.pop("selection"))
+        taken = {declared.name: declared for declared in every_option(format.Options)}
+        built_in = {declared.name: declared for declared in every_option(ExportOptions)}
+        for name in sorted(given.keys() - taken.keys()):
+            if name not in built_in or not _is_default(given[name], built_in[name].default):
+                where = flag(built_in[name].flag) if name in built_in else name
+                raise InputError(where, f"the format {format_name} has no such option", "Leave it out")
+        return cls(format_name, format, build_options(format.Options, given), frozenset(given))
+
+    @property
+    def selection(self) -> Selection:
+        return getattr(self.options, "selection", Selection())
+
+    def require_honoured(self, is_dump: bool) -> None:
+        """Refuses those options for drawing masks that would have no effect on this kind of source."""
+        if not isinstance(self.options, MaskOptions):
+            return
+        for declared in every_option(MaskOptions):
+            if declared.name in self.given and not is_dump:
+                remedy = "Leave it out, or run " + command("annotate") + " with it first"
+                raise InputError(
+                    flag(declared.flag), "a BOP dataset's masks are exported as they are", remedy
+                )
+        if self.options.profile == "exact" and self.options.delta_mm != MaskOptions().delta_mm:
+            cause = (
+                "under the exact profile, a dump's visible masks are the renderer's own, with no depth test"
+            )
+            raise InputError(flag("delta-mm"), cause, "Leave it out, or choose another " + flag("profile"))
+
+    def recorded(self) -> dict[str, Any]:
+        """The options as groundtrace_export.json lists them."""
+        defaults = self._defaults()
+        values = _as_json(ExportOptions()) | _as_json(self.options)
+        changed = [name for name, value in _as_json(self.options).items() if value != defaults[name]]
+        return {name: values[name] for name in (*_ALWAYS_RECORDED, *changed)}
+
+    def matches(self, recorded: dict[str, Any]) -> bool:
+        """Whether an export with these recorded options is the same export."""
+        defaults = self._defaults()
+        return all(
+            recorded.get(name, defaults[name]) == value for name, value in _as_json(self.options).items()
+        )
+
+    def _defaults(self) -> dict[str, Any]:
+        return _as_json(self.format.Options())
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return not value if default == () else value == default
+
+
+def _changed_values(options: Any) -> dict[str, Any]:
+    defaults = type(options)()
+    return {
+        name: value
+        for name, value in vars(options).items()
+        if not _is_default(value, getattr(defaults, name))
+    }

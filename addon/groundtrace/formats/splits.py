@@ -2,9 +2,9 @@
 
 from pathlib import PurePosixPath
 
-from ..core.phrases import flag
+from ..core.messages import flag
 from ..datasets.dataset import Dataset
-from ..jobs.staged import StagedOutput
+from ..jobs.staged_output import StagedOutput
 from .base import Batch, Format, PlacedScene
 from .options import SplitOptions
 
@@ -13,7 +13,7 @@ _PERIOD = 1_000_000
 """The deal starts again after this many scenes, so that a scene named after a date is dealt at once."""
 
 
-def deal(scenes: int, val: float, test: float) -> list[str]:
+def assign_splits(scenes: int, val: float, test: float) -> list[str]:
     """The splits of the scenes numbered from 0. Each goes to the split that is furthest below its share."""
     shares = {name: share for name, share in zip(_SPLITS, (1 - val - test, val, test), strict=True) if share}
     counts = dict.fromkeys(shares, 0)
@@ -37,7 +37,7 @@ def place_scenes(dataset: Dataset, writer: Format) -> tuple[list[PlacedScene], l
     val = options.val
     if val is None:
         val = 0.0 if any(scene.split == "val" for scene in dataset.scenes) else writer.default_val
-    dealt = deal(max(scene.number % _PERIOD for scene in dataset.scenes) + 1, val, options.test)
+    dealt = assign_splits(max(scene.number % _PERIOD for scene in dataset.scenes) + 1, val, options.test)
     splits = [scene.split or dealt[scene.number % _PERIOD] for scene in dataset.scenes]
     notes = [
         f"Splits go by a scene's number, and none of these scenes falls into {name}"

@@ -8,9 +8,9 @@ from typing import IO, Any
 import numpy as np
 
 from ..datasets.dump.records import RGB, Frame
-from ..datasets.tracks.rule import project
+from ..datasets.track_sample import project
 from ..io.images import encode_jpeg, read_rgb
-from ..jobs.change import Change
+from ..jobs.journal import Change
 from .clip_tracks import ClipFormat, ClipTracks, pixel_corner
 
 _JPEG_QUALITY = 95

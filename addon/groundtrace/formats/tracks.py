@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..datasets.dump.clips import TARGET_KINDS
+from ..datasets.dump.clip_surface import TARGET_KINDS
 from ..datasets.dump.dataset import DumpDataset
 from ..datasets.dump.reader import frame_number
 from ..datasets.dump.records import RGB, Frame
-from ..datasets.tracks.sample import SAMPLE_FILE, video_library
+from ..datasets.track_sample import SAMPLE_FILE, video_library
 from ..io.files import file_sha256, json_bytes
 from ..io.images import encode_png, read_rgb
-from ..jobs.change import Change
+from ..jobs.journal import Change
 from .clip_tracks import ClipFormat, ClipTracks, TrackOptions, pixel_corner
 from .tracks_metadata import caption, describe, out_of_sight, view_names
 

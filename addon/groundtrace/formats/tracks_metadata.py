@@ -9,8 +9,7 @@ import numpy as np
 from ..core.camera import Camera
 from ..core.poses import angle_between_deg
 from ..datasets.dump.reader import frame_number
-from ..datasets.tracks.rule import SKY
-from ..datasets.tracks.sample import SCHEMA
+from ..datasets.track_sample import SCHEMA, SKY
 from ..version import __version__
 from .clip_tracks import ClipTracks
 

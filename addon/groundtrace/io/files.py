@@ -17,7 +17,7 @@ from typing import Any
 import filelock
 
 from ..core.errors import DiskFullError, InputError
-from ..core.phrases import flag
+from ..core.messages import flag
 
 STATE_FOLDER = ".groundtrace"
 """Inside a dataset or a run: locks, the undo journal, and files that are not whole yet."""
@@ -28,7 +28,7 @@ _RENAME_PAUSES_S = (0.01, 0.05, 0.2, 0.5, 1, 2, 4)
 _LITTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx"}
 
 
-def is_litter(name: str) -> bool:
+def is_os_metadata(name: str) -> bool:
     """Whether a file manager, rather than a person or a program, left this file."""
     return name.lower() in _LITTER or name.startswith("._")
 
@@ -36,7 +36,7 @@ def is_litter(name: str) -> bool:
 def list_names(folder: Path) -> list[str]:
     """The names in a folder, without a file manager's litter. Empty if there is no such folder."""
     try:
-        return sorted(name for name in os.listdir(folder) if not is_litter(name))  # noqa: PTH208
+        return sorted(name for name in os.listdir(folder) if not is_os_metadata(name))  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -159,7 +159,7 @@ def tree_sha256(path: Path) -> str | None:
         return file_sha256(path) if path.exists() else None
     digest = hashlib.sha256()
     for entry in sorted(os.scandir(path), key=lambda entry: entry.name):  # a Path for each mask is slow
-        if not is_litter(entry.name):
+        if not is_os_metadata(entry.name):
             inner = file_sha256(entry) if entry.is_file() else tree_sha256(Path(entry))
             digest.update(os.fsencode(f"{entry.name}\0{inner}\0"))
     return digest.hexdigest()
@@ -173,10 +173,10 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def set_aside(path: Path, shelf: Path) -> Path:
-    """Moves something that is in the way to a new place under `shelf`, rather than deleting it."""
-    shelf.mkdir(parents=True, exist_ok=True)
-    place = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=shelf)
+def set_aside(path: Path, backup_dir: Path) -> Path:
+    """Moves something that is in the way to a new place under `backup_dir`, rather than deleting it."""
+    backup_dir.mkdir(parents=True, exist_ok=True)
+    place = tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=backup_dir)
     return rename(path, Path(place, path.name))
 
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from ..core.errors import SetupError
-from ..core.phrases import flag
+from ..core.messages import flag
 from .pool import Pool
 
 _CONNECT_TIMEOUT_S = 15

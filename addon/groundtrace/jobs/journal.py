@@ -1,6 +1,6 @@
-"""Changing a dataset in place, so that a crash loses nothing and every change can be undone.
+"""Changing a dataset in transactions, so that a crash loses nothing and every change can be undone.
 
-    .groundtrace/undo/000001/job.json        the command and its options
+.groundtrace/undo/000001/job.json        the command and its options
                             /finished
                             /000000/new/...  what the change brings, until it is moved into place
                                    /old/...  what it replaced
@@ -12,19 +12,19 @@ to its end; each move can be repeated, so recovery may itself be interrupted.
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from ..core.errors import InputError
-from ..core.phrases import command, flag
+from ..core.messages import command, flag
 from ..io.files import (
     STATE_FOLDER,
     exclusive,
-    is_litter,
+    is_os_metadata,
     list_names,
     read_json,
     remove,
@@ -33,13 +33,72 @@ from ..io.files import (
     write_json,
 )
 from ..io.records import convert
-from .change import Change, still_match
 
 FORMAT_VERSION = 1
 # A job's folder takes one of these suffixes while it is being undone or deleted.
 _UNDOING = ".undoing"
 _UNDOING_KEPT = ".undoing-kept"
 _TRASH = ".trash"
+
+
+class Change:
+    """The files and folders that one step replaces. All of them take effect, or none."""
+
+    def __init__(self, root: Path, staging: Path) -> None:
+        self.root = root
+        self._staging = staging
+        self.staged: dict[str, None] = {}
+        """A set that keeps its order."""
+        self.removed: list[str] = []
+
+    def stage(self, path: Path) -> Path:
+        """Returns where to write the file or folder that is to take the place of `path`."""
+        name = self.relative(path)
+        if not any(folder.as_posix() in self.staged for folder in Path(name).parents):
+            self.staged[name] = None
+        staged = self._staging / name
+        staged.parent.mkdir(parents=True, exist_ok=True)
+        return staged
+
+    def staging_dir(self, folder: Path) -> Path:
+        """Where to write files for `folder` before their names are known. `stage_workbench` takes them."""
+        bench = self._staging / folder.relative_to(self.root)
+        bench.mkdir(parents=True, exist_ok=True)
+        return bench
+
+    def stage_workbench(self, folder: Path) -> None:
+        """Stages each file of the workbench on its own, so that the folder keeps its other files."""
+        for name in list_names(self.staging_dir(folder)):
+            self.stage(folder / name)
+
+    def write(self, path: Path, content: bytes) -> None:
+        self.stage(path).write_bytes(content)
+
+    def remove(self, path: Path) -> None:
+        self.removed.append(self.relative(path))
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def staged_hashes(self) -> dict[str, str | None]:
+        """What each path will hold afterwards."""
+        hashes: dict[str, str | None] = dict.fromkeys(self.removed)
+        return hashes | {name: tree_sha256(self._staging / name) for name in self.staged}
+
+    def input_hashes(self, inputs: Sequence[Path]) -> dict[str, str | None]:
+        return {self.relative(path): tree_sha256(path) for path in inputs}
+
+
+def still_match(root: Path, hashes: dict[str, str | None]) -> bool:
+    return all(tree_sha256(root / name) == expected for name, expected in hashes.items())
+
+
+class Editor(Protocol):
+    def change(self, name: str, inputs: Sequence[Path] = ()) -> AbstractContextManager[Change]:
+        """Applies the change when the block ends without an error."""
+
+    def has_done(self, name: str) -> bool:
+        """Whether an interrupted run of the same job made this change, and its files are unchanged since."""
 
 
 class _StepPlan(msgspec.Struct):
@@ -251,7 +310,7 @@ def _extent(path: Path) -> tuple[int, int]:
         parts = [
             (1, entry.stat().st_size) if entry.is_file(follow_symlinks=False) else _extent(Path(entry))
             for entry in entries
-            if not is_litter(entry.name)
+            if not is_os_metadata(entry.name)
         ]
     return sum(files for files, _ in parts), sum(size for _, size in parts)
 

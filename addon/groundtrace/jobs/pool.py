@@ -1,7 +1,9 @@
-"""Spreading work over processes. Everything here speaks `concurrent.futures.Executor`."""
+"""Spreading work over processes, as far as cores and memory allow."""
 
+import ctypes
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import threading
@@ -9,14 +11,20 @@ import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.context import SpawnContext, SpawnProcess
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core.errors import GroundtraceError
-from ..core.phrases import flag
-from .memory import available_bytes
+from ..core.messages import flag
+
+_CONTROL_GROUP_FILES = (
+    ("sys/fs/cgroup", "memory.max", "anon"),
+    ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+)
+"""For versions 2 and 1: where groups are, the file of a group's limit, and its use in `memory.stat`."""
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -32,6 +40,50 @@ _BYTES_PER_PIXEL = 64
 _MOST_ON_WINDOWS = 61
 # One worker runs on each core, so libraries inside a worker have no use for threads of their own.
 _SINGLE_THREADED = {"LP_NUM_THREADS": "0", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+class _WindowsMemoryStatus(ctypes.Structure):
+    _fields_ = (
+        ("length", ctypes.c_uint32),
+        ("load", ctypes.c_uint32),
+        ("total_physical", ctypes.c_uint64),
+        ("available_physical", ctypes.c_uint64),
+        ("others", ctypes.c_uint64 * 5),
+    )
+
+
+def available_bytes(root: Path = Path("/")) -> int | None:
+    """What is free or can be freed, within the limit of a container or a batch job. None if unknown."""
+    if sys.platform == "win32":
+        status = _WindowsMemoryStatus(length=ctypes.sizeof(_WindowsMemoryStatus))
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.byref(status))
+        return status.available_physical or None
+    if sys.platform == "darwin":  # it keeps nothing free, and gives up about half when asked
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    amounts = []
+    with suppress(OSError, ValueError):
+        amounts.append(1024 * _number_after("MemAvailable:", root / "proc/meminfo"))
+        amounts += _left_in_control_groups(root)
+    return min(amounts, default=None)
+
+
+def _left_in_control_groups(root: Path) -> list[int]:
+    """For each group around this process that has a limit, the part of it that no process holds."""
+    memberships = (root / "proc/self/cgroup").read_text(encoding="utf-8")
+    amounts = []
+    for name in re.findall(r"^\d+:(?:memory)?:/(.*)$", memberships, re.MULTILINE):
+        for group in (Path(name), *Path(name).parents):
+            for mount, limit_file, use_key in _CONTROL_GROUP_FILES:
+                folder = root / mount / group
+                with suppress(OSError, ValueError):  # the other version, or a limit of "max"
+                    limit = int((folder / limit_file).read_bytes())
+                    amounts.append(max(0, limit - _number_after(use_key, folder / "memory.stat")))
+    return amounts
+
+
+def _number_after(key: str, path: Path) -> int:
+    words = path.read_text(encoding="ascii").split()
+    return int(words[words.index(key) + 1])
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.camera import NOWHERE, Box, Camera
 from ..core.mask import EMPTY, Mask
 from ..core.poses import Floats, Ints
-from .profiles import Profile
+from .options import Profile
 from .rasterizer import PosedMesh, shared_rasterizer
 
 MAX_INSTANCES = 10_000
@@ -33,39 +33,41 @@ class InstanceMasks:
 @dataclass
 class Silhouette:
     box: Box = NOWHERE
-    """The part of the image that `closeness` covers."""
-    closeness: Floats = field(default_factory=lambda: np.zeros((0, 0), dtype=np.float32))
+    """The part of the image that `inverse_depth` covers."""
+    inverse_depth: Floats = field(default_factory=lambda: np.zeros((0, 0), dtype=np.float32))
     beyond_box: Box = NOWHERE
     """With `beyond_count`, what lies on the canvas but outside the image."""
     beyond_count: int = 0
 
     def widen(self, box: Box) -> None:
         if (wider := self.box | box) != self.box:
-            closeness = np.zeros(wider.shape, dtype=np.float32)
+            inverse_depth = np.zeros(wider.shape, dtype=np.float32)
             if self.box.area:
-                closeness[self.box.within(wider)] = self.closeness
+                inverse_depth[self.box.within(wider)] = self.inverse_depth
             self.box = wider
-            self.closeness = closeness
+            self.inverse_depth = inverse_depth
 
     def masks(self, full: Mask, visible: Mask, valid_count: int, unexplained: int = 0) -> InstanceMasks:
         count = full.count + self.beyond_count
         return InstanceMasks(full, visible, full.box | self.beyond_box, count, valid_count, unexplained)
 
 
-def draw_silhouettes(instances: Sequence[PosedMesh], camera: Camera, profile: Profile) -> list[Silhouette]:
+def render_silhouettes(instances: Sequence[PosedMesh], camera: Camera, profile: Profile) -> list[Silhouette]:
     silhouettes = [Silhouette() for _ in instances]
     for patch in shared_rasterizer().draw(instances, camera, camera.canvas, profile):
         silhouette = silhouettes[patch.instance]
         inside = patch.box & camera.image
         if inside == patch.box and not silhouette.box.area:  # as for nearly every instance
             silhouette.box = inside
-            silhouette.closeness = patch.closeness.copy()
+            silhouette.inverse_depth = patch.inverse_depth.copy()
             continue
         if inside.area:
             silhouette.widen(inside)
-            silhouette.closeness[inside.within(silhouette.box)] = patch.closeness[inside.within(patch.box)]
+            silhouette.inverse_depth[inside.within(silhouette.box)] = patch.inverse_depth[
+                inside.within(patch.box)
+            ]
         if inside != patch.box:
-            covered = patch.closeness > 0
+            covered = patch.inverse_depth > 0
             if inside.area:
                 covered[inside.within(patch.box)] = False
             beyond = Mask.of(covered, patch.box)
@@ -79,8 +81,11 @@ def depths_alone(
 ) -> list[tuple[Box, Floats]]:
     """Each instance's planar depth over a box of the image, as if nothing hid it. NaN where it is not."""
     return [
-        (drawn.box, profile.near_m / np.where(drawn.closeness > 0, drawn.closeness.astype(float), np.nan))
-        for drawn in draw_silhouettes(instances, camera, profile)
+        (
+            drawn.box,
+            profile.near_m / np.where(drawn.inverse_depth > 0, drawn.inverse_depth.astype(float), np.nan),
+        )
+        for drawn in render_silhouettes(instances, camera, profile)
     ]
 
 
@@ -97,7 +102,7 @@ def masks_from_depth(
     Without a depth image the instances only hide each other. Under an exclusive profile, those in
     `unrendered` are invisible and hide nothing.
     """
-    silhouettes = draw_silhouettes(instances, camera, profile)
+    silhouettes = render_silhouettes(instances, camera, profile)
     return masks_of_silhouettes(silhouettes, camera, depth_m, profile, delta_m, unrendered)
 
 
@@ -117,7 +122,7 @@ def masks_of_silhouettes(
         for index, silhouette in enumerate(silhouettes):
             if index not in unrendered:
                 region = nearest[silhouette.box.within(image_box)]
-                np.maximum(region, silhouette.closeness, out=region)
+                np.maximum(region, silhouette.inverse_depth, out=region)
 
     results = []
     for index, silhouette in enumerate(silhouettes):
@@ -125,17 +130,17 @@ def masks_of_silhouettes(
             results.append(silhouette.masks(EMPTY, EMPTY, 0))
             continue
         here = silhouette.box.within(image_box)
-        closeness = silhouette.closeness
-        covered = closeness > 0
+        inverse_depth = silhouette.inverse_depth
+        covered = inverse_depth > 0
         visible = covered.copy()
         valid_count = int(np.count_nonzero(covered))
         if depth_m is not None:
             unmeasured = depth_m[here] <= 0
             farthest_m = depth_m[here] + delta_m / camera.ray_lengths(silhouette.box)
-            visible &= (closeness * farthest_m >= profile.near_m) | unmeasured
+            visible &= (inverse_depth * farthest_m >= profile.near_m) | unmeasured
             valid_count -= int(np.count_nonzero(covered & unmeasured))
         if exclusive:
-            visible &= (closeness == nearest[here]) & (index not in unrendered)
+            visible &= (inverse_depth == nearest[here]) & (index not in unrendered)
             nearest[here][visible] = np.inf  # of two equally near surfaces, the first has the pixel
         full = Mask.of(covered, silhouette.box)
         unoccluded = np.count_nonzero(visible) == full.count
@@ -153,15 +158,15 @@ def masks_from_identity(
     a pixel that it gave the instance is covered, and one at which it saw past the instance is not.
     """
     results = []
-    for silhouette, visible in zip(draw_silhouettes(instances, camera, profile), seen, strict=True):
+    for silhouette, visible in zip(render_silhouettes(instances, camera, profile), seen, strict=True):
         silhouette.widen(visible.box)
         measured_m = depth_m[silhouette.box.within(camera.image)]
-        closeness = silhouette.closeness
+        inverse_depth = silhouette.inverse_depth
         recorded = visible.over(silhouette.box)
-        is_behind = closeness * measured_m <= profile.near_m * (1 + _SAME_SURFACE)
-        hidden = (closeness > 0) & (measured_m > 0) & is_behind
+        is_behind = inverse_depth * measured_m <= profile.near_m * (1 + _SAME_SURFACE)
+        hidden = (inverse_depth > 0) & (measured_m > 0) & is_behind
         full = Mask.of(recorded | hidden, silhouette.box)
-        unexplained = int(np.count_nonzero(recorded & (closeness == 0)))
+        unexplained = int(np.count_nonzero(recorded & (inverse_depth == 0)))
         results.append(silhouette.masks(full, visible, full.count, unexplained))
     return results
 

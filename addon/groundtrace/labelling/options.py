@@ -1,12 +1,13 @@
-"""How masks are drawn, and which poses are dropped."""
+"""The options of the mask pass: its profile (pixel convention and visibility rule), and the drop rules."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..core.camera import Camera
-from ..core.frustum import touches
+from ..core.frustum import NEAR_M, touches
 from ..core.options import Options, option
-from .profiles import ProfileName
+
+ProfileName = Literal["exact", "blenderproc", "bop_toolkit"]
 
 if TYPE_CHECKING:  # Blender reads these options as it starts
     from .masks import InstanceMasks
@@ -23,6 +24,23 @@ _PROFILES = {
     "exact": "sample each pixel where the image was sampled, and give it to one object only",
     "blenderproc": "reproduce the masks of BlenderProc's writer, which lie beside the image",
     "bop_toolkit": "reproduce the masks of bop_toolkit, which lie half a pixel off",
+}
+
+
+@dataclass(frozen=True)
+class Profile:
+    offset_px: tuple[float, float]
+    """Pixel (u, v) is sampled at (u, v) plus this."""
+    near_m: float
+    exclusive: bool
+    """Whether a pixel is visible for the nearest instance only."""
+
+
+PROFILES: dict[ProfileName, Profile] = {
+    "exact": Profile((0.0, 0.0), NEAR_M, exclusive=True),
+    # BlenderProc reads depth from one off-centre sample of a 4x multisampled target.
+    "blenderproc": Profile((0.375, 0.875), 0.1, exclusive=False),
+    "bop_toolkit": Profile((0.5, 0.5), NEAR_M, exclusive=False),
 }
 
 

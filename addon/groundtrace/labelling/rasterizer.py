@@ -4,19 +4,26 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..core.camera import Box, Camera
+from ..core.camera import NOWHERE, Box, Camera
 from ..core.frustum import footprint
+from ..core.lens_remap import (
+    border_of,
+    box_around,
+    label_pinhole,
+    pinhole_over,
+    pinhole_places,
+    sample_inverse_depth,
+    shifted,
+)
 from ..core.mesh import Mesh
-from ..core.poses import Floats
-from .context import gl_functions, open_context
-from .drawing_order import in_drawing_order, outward_winding
-from .lens_drawing import draw_through_lens
-from .profiles import Profile
+from ..core.poses import Floats, Ints
+from .gl_context import gl_functions, open_context
+from .options import Profile
 
 ATLAS_PX = 2048
 _MOST_SPARE_ROWS = 512
@@ -34,6 +41,10 @@ void main() { gl_FragDepth = near * gl_FragCoord.w; }
 """
 
 
+# Beyond the image, pixels are only counted. A wide lens would need a vast pinhole for them.
+_MOST_OUTER_PX_PER_PIXEL = 4
+
+
 @dataclass(frozen=True, eq=False)
 class PosedMesh:
     mesh_m: Mesh
@@ -45,7 +56,7 @@ class Patch(NamedTuple):
 
     instance: int
     box: Box
-    closeness: Floats
+    inverse_depth: Floats
     """The near plane's depth over the surface's: 0 where there is none. Valid until the next patch."""
 
 
@@ -242,3 +253,81 @@ def renderer_name() -> str:
 
 def is_software(renderer: str) -> bool:
     return any(word in renderer.lower() for word in ("llvmpipe", "softpipe", "swiftshader", "software"))
+
+
+def in_drawing_order(mesh: Mesh) -> Mesh:
+    """The same triangles along a space-filling curve, so that neighbours reuse their transformed vertices."""
+    # Morton's curve: the bits of a triangle's three cell numbers, 10 bits each, are interleaved.
+    cells = ((mesh.vertices[mesh.faces[:, 0]] - mesh.bounds[0]) * (1023 / mesh.diagonal)).astype(np.int32)
+    spread_bits = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
+    place_on_curve = np.take(spread_bits, cells) @ (1, 2, 4)
+    faces = mesh.faces[np.argsort(place_on_curve, kind="stable")]
+    used, first_use, corners = np.unique(faces, return_index=True, return_inverse=True)
+    order = np.argsort(first_use)
+    return Mesh(mesh.vertices[used[order]], np.argsort(order)[corners].reshape(-1, 3))
+
+
+def outward_winding(mesh: Mesh) -> int:
+    """1 or -1 if the mesh is made of closed shells that all face outwards, or all inwards. Otherwise 0.
+
+    From outside such a mesh, every ray meets a face that looks at it first, so the others can be skipped.
+    """
+    if not mesh.is_closed:
+        return 0
+    volumes = np.einsum("ij,ij->i", mesh.vertices[mesh.faces[:, 0]] - mesh.centre, mesh.area_vectors)
+    shells = _shell_of_vertex(mesh)[mesh.faces[:, 0]]
+    signs = np.unique(np.sign(np.bincount(shells, volumes)[np.unique(shells)]))
+    return int(signs[0]) if len(signs) == 1 else 0
+
+
+def _shell_of_vertex(mesh: Mesh) -> Ints:
+    """Labels connected parts by their lowest vertex: faces join their corners' labels until none changes."""
+    labels = np.arange(len(mesh.vertices))
+    while True:
+        corners = labels[mesh.faces]
+        lowest = corners.min(axis=1)
+        if (corners == lowest[:, None]).all():
+            return labels
+        np.minimum.at(labels, corners.ravel(), np.repeat(lowest, 3))
+        while not np.array_equal(labels, shorter := labels[labels]):
+            labels = shorter
+
+
+def draw_through_lens(
+    rasterizer: "Rasterizer", instances: Sequence["PosedMesh"], camera: Camera, window: Box, profile: Profile
+) -> Iterator[tuple[int, Box, Floats]]:
+    """Yields the fields of one `Patch` for each instance that may cover some of `window`."""
+    camera = shifted(camera, profile.offset_px)
+    profile = replace(profile, offset_px=(0.0, 0.0))
+    area_px = pinhole_over(camera, window).image.area
+    outer = pinhole_over(camera, window, min(1.0, (_MOST_OUTER_PX_PER_PIXEL * window.area / area_px) ** 0.5))
+    boxes = []
+    for instance in instances:
+        covered, _ = footprint(instance.mesh_m, instance.camera_from_model, outer, outer.image)
+        boxes.append(_behind_lens(covered, outer, camera) & window)
+    drawn = [np.zeros(box.shape, dtype=np.float32) for box in boxes]
+
+    cut_off = [k for k, box in enumerate(boxes) if box.area > (box & camera.image).area]
+    in_image = [k for k, box in enumerate(boxes) if (box & camera.image).area]
+    for pinhole, area, chosen in ((outer, window, cut_off), (label_pinhole(camera), camera.image, in_image)):
+        for k in chosen:
+            if (part := boxes[k] & area).area:
+                drawn[k][part.within(boxes[k])] = 0  # the finer pass has the last word inside the image
+        for patch in rasterizer.draw([instances[k] for k in chosen], pinhole, pinhole.image, profile):
+            k = chosen[patch.instance]
+            part = _behind_lens(patch.box, pinhole, camera) & boxes[k] & area
+            if not part.area:
+                continue
+            columns, rows = pinhole_places(camera, pinhole, part)
+            # Whole numbers come off exactly, so this finds the pixel that the renderer's remap finds.
+            sampled = sample_inverse_depth(patch.inverse_depth, columns - patch.box.x0, rows - patch.box.y0)
+            region = drawn[k][part.within(boxes[k])]
+            np.maximum(region, sampled, out=region)
+    return ((k, box, drawn[k]) for k, box in enumerate(boxes) if box.area)
+
+
+def _behind_lens(box: Box, pinhole: Camera, camera: Camera) -> Box:
+    """A box around the camera's pixels that see the pinhole's `box`."""
+    if not box.area:
+        return NOWHERE
+    return box_around(camera.project(pinhole.rays(border_of(box))), margin_px=2)

@@ -10,21 +10,20 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from ..core.errors import InputError
-from ..core.phrases import command, count, flag, flags
-from ..datasets.bop.labels import MaskFolders
+from ..core.messages import command, count, flag, flags
+from ..datasets.bop.dataset import SceneSource, Source
 from ..datasets.bop.layout import MaskFolder, Stream
 from ..datasets.bop.scene import Scene
-from ..datasets.bop.source import SceneSource, Source
-from ..datasets.bop.writer import ImageEntries, write_scene
-from ..datasets.image_sizes import sampled_image_px
-from ..jobs.change import Change
+from ..datasets.bop.writer import ImageEntries, MaskFolders, write_scene
+from ..datasets.dataset import sampled_image_px
+from ..jobs.journal import Change
 from ..jobs.pool import Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
+from .annotate_checks import OldLabels, delta_for_small_parts, label_checked, old_labels
 from .diagnose.causes import require_no_cause
-from .diagnose.suspects import Suspects
-from .editing import editable_streams, open_editor, open_for_editing, sensor_disagreement
+from .diagnose.flagged_images import FlaggedImages
+from .edit_dataset import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from .options import AnnotateOptions
-from .vetting import OldLabels, delta_for_small_parts, label_vetted, old_labels
 
 _FEWEST_TO_REFUSE = 3  # one or two wrong poses are no reason to distrust a scene, however small it is
 
@@ -101,7 +100,7 @@ def annotate(
             verdicts = pool.map(_examine, [(source, stream, options) for stream in examined])
             examinations = dict(zip(examined, verdicts, strict=True))
             counter = Counter(progress, "Labelling", sum(counts.values()))
-            annotating = _Annotating(options, in_place, pool, counter, result)
+            annotating = _AnnotateJob(options, in_place, pool, counter, result)
             is_resumed = False
             for folder, group in groupby(streams, key=lambda stream: stream.folder):
                 sensors = list(group)
@@ -135,27 +134,27 @@ def _read_through(source: Source, stream: Stream) -> int:
     return len(scene.gt)
 
 
-class _Examination(NamedTuple):
+class _ScenePrecheck(NamedTuple):
     delta_mm: float
     notes: list[str]
     old_labels: dict[int, OldLabels]
     """By image id."""
 
 
-def _examine(task: tuple[Source, Stream, AnnotateOptions]) -> _Examination:
+def _examine(task: tuple[Source, Stream, AnnotateOptions]) -> _ScenePrecheck:
     """Refuses a scene with wrong units, or with a wrong convention in any of its images."""
     source, stream, options = task
     reader = source.for_scene(Scene(stream))
     require_no_cause(reader, options.trust_poses)
-    suspects = Suspects.of(reader)
-    if not options.trust_poses and (cause := suspects.cause(reader)):
+    flagged = FlaggedImages.of(reader)
+    if not options.trust_poses and (cause := flagged.cause(reader)):
         raise cause.refusal()
     delta_mm, notes = delta_for_small_parts(reader, options)
-    return _Examination(delta_mm, notes, old_labels(reader.scene, suspects))
+    return _ScenePrecheck(delta_mm, notes, old_labels(reader.scene, flagged))
 
 
 @dataclass
-class _Annotating:
+class _AnnotateJob:
     options: AnnotateOptions
     in_place: bool
     pool: Pool
@@ -164,7 +163,7 @@ class _Annotating:
     visible: int = 0
     """How many instances so far have a visible pixel."""
 
-    def stage(self, reader: SceneSource, examination: _Examination, change: Change) -> dict[int, list[int]]:
+    def stage(self, reader: SceneSource, examination: _ScenePrecheck, change: Change) -> dict[int, list[int]]:
         """Stages one sensor's new files. Returns the indices that were dropped, by image id."""
         scene = reader.scene
         stream = scene.stream
@@ -172,7 +171,7 @@ class _Annotating:
         self.result.notes += examination.notes
         full_masks = _fresh_folder(stream.mask_folder, change)
         visible_masks = _fresh_folder(stream.visible_folder, change)
-        label = partial(label_vetted, options, MaskFolders(full_masks, visible_masks, scene.mask_names))
+        label = partial(label_checked, options, MaskFolders(full_masks, visible_masks, scene.mask_names))
         if not scene.depths:
             self.result.notes.append(
                 f"{stream.label} has no depth images: objects hide each other,"

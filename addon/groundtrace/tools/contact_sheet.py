@@ -10,11 +10,11 @@ import PIL.Image
 import PIL.ImageDraw
 
 from ..datasets.bop.models import find_models
+from ..datasets.dataset import spread
 from ..datasets.image import Image
-from ..datasets.opening import open_dataset
+from ..datasets.reader import open_dataset
 from ..io.files import write_whole
 from ..io.images import encode_jpeg, read_rgb
-from .sampling import spread
 
 _MOST_IMAGES = 12
 TILE_WIDTH_PX = 480

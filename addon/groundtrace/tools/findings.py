@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-from ..core.phrases import command, flag
+from ..core.messages import command, flag
 
 Severity = Literal["error", "warning", "info"]
 

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError
-from ..core.phrases import flag
+from ..core.messages import flag
 from ..datasets.bop.layout import Stream
-from ..datasets.bop.logs import read_runs
+from ..datasets.bop.scene_log import read_runs
 from ..datasets.dump.reader import Dump, find_dump, open_dump
 from ..datasets.dump.records import frame_name
 from ..datasets.provenance import RECORD_NAME, Link, links_of, read_record

@@ -10,7 +10,7 @@ from pathlib import Path
 import bpy
 from PIL import Image
 
-from groundtrace.synth.blender.stage import Stage
+from groundtrace.synth.render.cycles.scene_builder import Stage
 from groundtrace.datasets.dump.reader import open_dump
 from groundtrace.core.poses import BLENDER_FROM_NED, OPENGL_FROM_OPENCV
 from groundtrace.synth.recipe.plan import Overrides, make_plan

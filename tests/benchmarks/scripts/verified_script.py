@@ -15,8 +15,8 @@ import numpy as np
 
 import groundtrace
 from groundtrace.frontends.bproc import bop_writer
-from groundtrace.frontends.bproc.bop_frames import ScriptFrame
-from groundtrace.synth.blender.capturing import verifying
+from groundtrace.frontends.bproc.bop_writer import ScriptFrame
+from groundtrace.synth.capture import verify
 
 WORK = Path(sys.argv[1])
 MODELS = sorted(Path(sys.argv[2]).glob("obj_*.ply"))
@@ -53,10 +53,10 @@ def unverified():
 
     def on_trust(verifier, depths_m, _):
         pairs = zip(verifier.drawings, depths_m, strict=True)
-        return [verifying.VerifiedFrame(drawing, [None] * TARGETS, depth_m) for drawing, depth_m in pairs]
+        return [verify.VerifiedFrame(drawing, [None] * TARGETS, depth_m) for drawing, depth_m in pairs]
 
     return [
-        patch.object(verifying.Verifier, "against_depth", on_trust),
+        patch.object(verify.Verifier, "against_depth", on_trust),
         patch.object(ScriptFrame, "to_bop", lambda *arguments: replace(to_bop(*arguments), masks=None)),
         patch.object(bop_writer, "warn_if_nothing_is_seen"),
     ]
@@ -82,5 +82,5 @@ def seconds_with(patches):
 warnings.simplefilter("ignore")
 seconds_with([])  # starts the worker, and stores the models
 rounds = [(seconds_with(unverified()), seconds_with([])) for _ in range(ROUNDS)]
-rendered_again = seconds_with([patch.object(verifying, "_is_plain", lambda _: False)])
+rendered_again = seconds_with([patch.object(verify, "_is_plain", lambda _: False)])
 (WORK / "seconds.json").write_text(json.dumps([*np.median(rounds, axis=0), rendered_again]))

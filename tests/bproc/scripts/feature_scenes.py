@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 import groundtrace
-from groundtrace.frontends.bproc.workers import stop_kept_worker
+from groundtrace.frontends.bproc.worker_pool import stop_kept_worker
 
 sys.path.append(str(Path(__file__).parent))
 from features import FEATURES, NOT_MIXED, REFUSED, SWAPS, Sketch, primitive

@@ -199,15 +199,15 @@ def box_iou(a: Sequence[float], b: Sequence[float]) -> float:
 def _claim(unclaimed: list[Annotation], segment: Segment, old_index: int) -> Annotation | None:
     """Takes the earlier annotation of the same instance out of the list, if there is one."""
 
-    def likeness(annotation: Annotation) -> float:
+    def statistics(annotation: Annotation) -> float:
         if annotation.category_id != segment.obj_id:
             return 0.0
         if annotation.gt_id is not None:
             return float(annotation.gt_id == old_index)
         return box_iou(annotation.bbox, segment.bbox)
 
-    best = max(unclaimed, key=likeness, default=None)
-    if best is None or likeness(best) < _SAME_INSTANCE_IOU:
+    best = max(unclaimed, key=statistics, default=None)
+    if best is None or statistics(best) < _SAME_INSTANCE_IOU:
         return None
     unclaimed.remove(best)
     return best

@@ -9,7 +9,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...core.phrases import flag
+from ...core.messages import flag
 from ...io.files import LOG_FOLDER, STATE_FOLDER, list_names
 from ...io.images import SUFFIXES
 from ..options import Selection

@@ -10,9 +10,9 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.mesh import Mesh, diameter
-from ...core.phrases import flag
+from ...core.messages import flag
 from ...io.files import list_names, read_json
-from ...io.mesh_files import SUFFIXES, read_mesh
+from ...io.mesh.model_files import SUFFIXES, read_mesh
 from .layout import subfolders
 
 INFO_NAME = "models_info.json"

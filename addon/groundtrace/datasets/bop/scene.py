@@ -10,15 +10,15 @@ import numpy as np
 from ...core.camera import Camera
 from ...core.errors import InputError
 from ...core.lens import Lens, lens_keys
-from ...core.phrases import flag
+from ...core.lens_remap import lens_fault
+from ...core.messages import flag
 from ...core.poses import Floats, pose
-from ...core.remap import lens_fault
 from ...io.files import read_json
 from ...io.images import image_size, read_channel, require_supported_size
-from .keyed_json import KeyedJson
+from .distortion import lens_entries, read_lens
 from .layout import MaskFolder, MaskNames, Stream, numbered_images
-from .lenses import lens_entries, read_lens
-from .logs import read_runs
+from .scene_json import KeyedJson
+from .scene_log import read_runs
 
 _LARGEST_POSE_VALUE = 1e12  # beyond any scene in any unit, and small enough that no product overflows
 _POSE_NEEDS = "a pose needs a whole obj_id, 9 finite numbers in cam_R_m2c and 3 in cam_t_m2c"

@@ -1,19 +1,26 @@
-"""The one writer of a BOP scene's JSON files and log. Export, annotate, repair and `write_bop` all use it."""
+"""The one writer of a BOP scene: masks, gt_info, COCO and log. Export, annotate and repair all use it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ...io.linked_paths import readable
-from ...jobs.change import Change
+from ...io.mesh.linked_files import readable
+from ...jobs.journal import Change
+from ...labelling.masks import InstanceMasks
+from ...labelling.options import LabelOptions
+from ...labelling.rasterizer import shared_rasterizer
+from ..image import Image, posed_meshes, render_masks
 from .coco import Coco, CocoWriter, Segment, write_coco
-from .keyed_json import entry_text, keyed_bytes, list_text
-from .layout import Stream
-from .logs import drop_record, log_bytes
-from .modal import modal_file, write_modal
+from .coco_modal import modal_file, write_modal
+from .gt_info import EMPTY_BOX, bop_box
+from .image_files import mask_png
+from .layout import MaskNames, Stream
 from .scene import Scene
+from .scene_json import entry_text, keyed_bytes, list_text
+from .scene_log import drop_record, log_bytes
 
 CocoUpdate = Literal["replace", "edit", "leave"]
 """`replace` numbers the annotations anew and lists only the images that are added. `edit` keeps the rest."""
@@ -188,3 +195,75 @@ def write_scene(
     modal = modal_file(stream.coco_file)
     if coco != "leave" and (with_modal or modal_file(before.stream.coco_file).exists()):
         write_modal(Coco.read_or_empty(change.stage(stream.coco_file)), change.stage(modal))
+
+
+@dataclass(frozen=True)
+class MaskFolders:
+    """Where a worker writes masks."""
+
+    full: Path
+    visible: Path
+    names: MaskNames = MaskNames()  # noqa: RUF009
+
+    def write(self, image: Image, index: int, masks: InstanceMasks) -> None:
+        name = self.names.of(image.image_id, index)
+        encoded = mask_png(masks.full, *image.size)
+        _write(self.full, name, encoded)
+        if masks.visible is not masks.full:
+            encoded = mask_png(masks.visible, *image.size)
+        _write(self.visible, name, encoded)
+
+
+def _write(folder: Path, name: str, content: bytes) -> None:
+    # A Path and a buffered file for each mask cost as much as encoding it.
+    with open(f"{folder}/{name}", "wb", buffering=0) as file:  # noqa: PTH123
+        while content:
+            content = content[file.write(content) :]
+
+
+def label_image(options: LabelOptions, folders: MaskFolders, image: Image) -> ImageEntries:
+    """Draws the image's instances, and writes the masks of those that stay."""
+    return write_labels(image, render_masks(image, options), options, folders)
+
+
+def write_labels(
+    image: Image,
+    drawn: Sequence[InstanceMasks],
+    options: LabelOptions,
+    folders: MaskFolders | None,
+    filtered: Mapping[int, str] | None = None,
+) -> ImageEntries:
+    """Applies the drop rule, and writes both masks of each instance that stays, under its new index.
+
+    `filtered` gives a reason for each further instance that is to go, by its place in the image.
+    """
+    entries = ImageEntries(image.image_id, image.size, renderer=shared_rasterizer().name)
+    entries.info_rows = []
+    entries.annotations = []
+    for place, (posed, masks) in enumerate(zip(posed_meshes(image), drawn, strict=True)):
+        if reason := options.drop_reason(posed, masks, image.camera) or (filtered or {}).get(place):
+            entries.dropped[place] = reason
+            continue
+        index = len(entries.kept)
+        row = info_row(masks)
+        entries.kept.append(place)
+        entries.info_rows.append(row)
+        if folders:
+            folders.write(image, index, masks)
+        if masks.visible.count:
+            obj_id = image.instances[place].obj_id or 0
+            segment = Segment.of(index, obj_id, masks.full, masks.visible, row["visib_fract"], image.size)
+            entries.annotations.append(segment)
+    return entries
+
+
+def info_row(masks: InstanceMasks) -> dict[str, Any]:
+    seen = masks.visible.count
+    return {
+        "bbox_obj": bop_box(masks.canvas_box) if seen else EMPTY_BOX,
+        "bbox_visib": bop_box(masks.visible.box) if seen else EMPTY_BOX,
+        "px_count_all": masks.canvas_count,
+        "px_count_valid": masks.valid_count,
+        "px_count_visib": seen,
+        "visib_fract": seen / masks.canvas_count if seen else 0.0,
+    }

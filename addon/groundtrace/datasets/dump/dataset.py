@@ -10,19 +10,18 @@ from ...core.camera import Camera
 from ...core.errors import InputError
 from ...core.mask import Mask
 from ...core.mesh import Mesh
-from ...core.phrases import command, flag
+from ...core.messages import command, flag
 from ...core.poses import BLENDER_FROM_NED, Floats
 from ...io.files import content_sha256
 from ...labelling.masks import InstanceMasks, split_identity
 from ...labelling.options import MaskOptions
+from ...sensors.depth_sensor import DepthSensor, ExactView, measure_depth
 from ..bop.models import MeshFile
 from ..dataset import Dataset, DatasetScene
-from ..drawing import draw_masks
-from ..image import Image, Instance, MeshSource
-from ..model import DatasetModel
-from .clips import TargetSurface
+from ..image import DatasetModel, Image, Instance, MeshSource, render_masks
+from .clip_surface import TargetSurface
 from .reader import Dump, frame_number
-from .records import CAPTURE, RGB, Actor, Frame, Model
+from .records import CAPTURE, RGB, Actor, Capture, Frame, Model
 
 
 def frame_image(dump: Dump, frame: Frame) -> Image:
@@ -110,7 +109,7 @@ class _FramePixels:
 
     @cached_property
     def _drawn(self) -> list[InstanceMasks]:
-        return draw_masks(self.image(), MaskOptions())
+        return render_masks(self.image(), MaskOptions())
 
     def visible(self, index: int) -> Mask:
         return self._seen[index]
@@ -219,3 +218,29 @@ def selected_scenes(dump: Dump, wanted: Collection[str | int]) -> dict[int, list
             raise InputError(dump.root, f"it has no scene {name}", "Check " + flag("scenes"))
     numbers = {int(name) for name in wanted}
     return {number: frames for number, frames in scenes.items() if number in numbers or not wanted}
+
+
+def sensed_depth_m(dump: Dump, image: Image, sensor: DepthSensor) -> Floats:
+    """The same frame always gets the same noise, in every format and on any number of workers."""
+    frame = dump.frame(image.provenance["frame"])
+    by_model = _shininess_by_model(dump.capture)
+    of_actors = [
+        by_model.get((dump.model_of(frame, actor).name, actor.label_id), 0) for actor in frame.actors
+    ]
+    shininess = np.array([0, *of_actors], dtype=np.float32)[dump.identity(frame)] if any(of_actors) else 0.0
+    assert image.depth_m is not None
+    rng = np.random.default_rng([frame.seed or 0, image.number])
+    return measure_depth(sensor, ExactView(image.camera, image.depth_m, image.rgb, shininess), rng)
+
+
+def _shininess_by_model(capture: Capture) -> dict[tuple[str, int | None], float]:
+    """By name and class, from the middle of the ranges in the recipe's materials."""
+    found = {}
+    for group in capture.spawn.get("groups", ()):
+        metallic, roughness, transmission = (
+            float(np.mean(group["material"].get(key) or 0))
+            for key in ("metallic", "roughness", "transmission")
+        )
+        for model in (capture.spawn["models"][index] for index in group["models"]):
+            found[model["name"], model["label_id"]] = max(metallic * (1 - roughness), transmission)
+    return found

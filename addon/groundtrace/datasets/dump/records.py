@@ -8,10 +8,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType, convert, field, to_builtins
 
-from ...core.camera import Camera
+from ...core.camera import Camera, RigSensor
 from ...core.lens import lens_keys, parse_lens
 from ...core.poses import BLENDER_FROM_NED, Floats
-from ...core.rig import RigSensor
 from ...io.files import content_sha256
 
 FORMAT = "groundtrace-dump"

@@ -16,7 +16,7 @@ from ...core.mesh import Mesh
 from ...core.poses import Floats, Ints
 from ...io.files import content_sha256, file_sha256, json_bytes, remove, rename, write_json, write_whole
 from ...io.images import encode_png
-from ...io.mesh_files import write_ply
+from ...io.mesh.model_files import write_ply
 from .reader import Dump
 from .records import (
     CAPTURE,

@@ -11,12 +11,12 @@ import bpy
 from ...core.errors import GroundtraceError
 from ...core.options import every_option
 from . import jobs
+from .messages import refusal
 from .properties import (
     setting_name,
 )
 from .state import values_of
 from .tasks import TASK_OPTIONS, property_name
-from .wording import refusal
 
 _REPORTED_AS = {"done": "INFO", "problems": "WARNING", "cancelled": "WARNING", "failed": "ERROR"}
 

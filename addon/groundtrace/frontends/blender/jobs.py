@@ -8,8 +8,8 @@ from typing import Any
 
 import bpy
 
-from .child import Preparation, WorkerProcess
 from .tasks import Outcome as Outcome
+from .worker_process import Preparation, WorkerProcess
 
 SECONDS_BETWEEN_POLLS = 0.1
 

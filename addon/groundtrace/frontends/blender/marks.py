@@ -8,7 +8,7 @@ from typing import Any
 import bpy
 from bpy.props import EnumProperty, StringProperty
 
-from .inspection import stage
+from .inspection import blender_scene
 from .properties import FRESH
 
 ROLES = [
@@ -87,7 +87,9 @@ class MarkOperator(bpy.types.Operator):
     @classmethod
     def poll(cls, context: Any) -> bool:
         cls.poll_message_set("Select objects in a scene of your own")
-        return context.scene != stage.find_scene() and any(map(can_be_marked, context.selected_objects))
+        return context.scene != blender_scene.find_scene() and any(
+            map(can_be_marked, context.selected_objects)
+        )
 
     def execute(self, context: Any) -> set[str]:
         for obj in filter(can_be_marked, context.selected_objects):

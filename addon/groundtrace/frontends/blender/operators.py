@@ -8,7 +8,7 @@ from typing import Any
 import bpy
 from bpy.props import BoolProperty
 
-from .inspection import moves, presenting
+from .inspection import pose_edits, refresh
 from .job_operators import RunsJob
 from .properties import (
     FRESH,
@@ -24,9 +24,9 @@ UNSAVED_POSES = "Save or discard the poses that you moved in Inspect first."
 
 def has_unsaved_poses(dataset: str) -> bool:
     """Whether a job on this dataset would pass over poses that were moved in Inspect."""
-    if not dataset or not moves.moved_models():
+    if not dataset or not pose_edits.moved_models():
         return False
-    shown = Path(presenting.shown_address()["dataset"])
+    shown = Path(refresh.shown_address()["dataset"])
     return shown.is_relative_to(dataset) or Path(dataset).is_relative_to(shown)
 
 
@@ -85,9 +85,9 @@ class SavePosesOperator(
     task = "save_poses"
 
     def arguments(self, context: Any) -> dict[str, Any]:
-        if not moves.moved_models():
+        if not pose_edits.moved_models():
             return {}
-        return values_of(self.properties) | presenting.shown_address() | {"moves": moves.unsaved_moves()}
+        return values_of(self.properties) | refresh.shown_address() | {"moves": pose_edits.unsaved_moves()}
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
         return None if arguments else "No pose was moved in Inspect"

@@ -1,21 +1,26 @@
 """The groundtrace tab of the 3D view's sidebar."""
+
 # mypy: disable-error-code="misc"
 # ruff: noqa: RUF012
 
 from pathlib import Path
 from typing import Any
 
+from ...core.messages import count
 from ...core.options import Option, every_option
-from ...core.phrases import count
 from ...tools.options import EditOptions
-from . import jobs
-from .inspection import moves, presenting, stage
+
+# mypy: disable-error-code="misc"
+# ruff: noqa: RUF012
+from . import jobs, marks
+from .inspection import blender_scene, pose_edits, refresh
 from .inspection.operators import chosen_finding
+from .messages import CHANGES, sentence
 from .operators import UNSAVED_POSES, has_unsaved_poses
 from .properties import setting_name
-from .rendering import NO_PROGRAM
+from .render_operators import NO_PROGRAM, why_scene_is_unfit
 from .state import EXTENSION, RECIPE_FILE, full_path, preferences
-from .tasks import TASK_OPTIONS
+from .tasks import TASK_OPTIONS, cameras_of, frames_of
 from .widgets import (
     SEVERITY_ICONS,
     SidebarPanel,
@@ -26,7 +31,6 @@ from .widgets import (
     paragraph,
     state_icon,
 )
-from .wording import CHANGES, sentence
 
 
 def _contents(key: str) -> Any:
@@ -117,7 +121,7 @@ class AnnotationsPanel(SidebarPanel):
         button(layout, context, "regenerate_annotations", "FILE_REFRESH", why_not, scale=1.5)
         job_status(layout, context, "regenerate", "undo")
         _undo(layout, context, "annotate", "repair")
-        if not stage.find_scene():  # while Inspect is open, it has this button
+        if not blender_scene.find_scene():  # while Inspect is open, it has this button
             _undo(layout, context, "save-poses")
 
 
@@ -188,9 +192,9 @@ class InspectPanel(SidebarPanel):
             row = layout.row(align=True)
             row.prop(settings, "image")
             row.operator("groundtrace.inspect", icon="HIDE_OFF")
-        if (scene := stage.find_scene()) is None:
+        if (scene := blender_scene.find_scene()) is None:
             return
-        facts = scene[stage.MARK]
+        facts = scene[blender_scene.MARK]
         row = layout.row(align=True)
         row.operator("groundtrace.inspect_step", text="Previous", icon="TRIA_LEFT").step = -1
         row.operator("groundtrace.inspect_step", text="Next", icon="TRIA_RIGHT").step = 1
@@ -207,10 +211,10 @@ class InspectPanel(SidebarPanel):
         self._models(layout, context, settings, scene)
 
     def _saving(self, layout: Any, context: Any, scene: Any) -> None:
-        models = stage.models_in(scene)
-        if len(models) != scene[stage.MARK].get("model_count", len(models)):
+        models = blender_scene.models_in(scene)
+        if len(models) != scene[blender_scene.MARK].get("model_count", len(models)):
             paragraph(layout, context, "Adding or deleting a model changes nothing in the dataset.", "ERROR")
-        if moved := moves.moved_models():
+        if moved := pose_edits.moved_models():
             box = layout.box()
             paragraph(box, context, f"{count(len(moved), 'pose')} moved, not saved", "GREASEPENCIL")
             row = box.split(factor=0.6)
@@ -220,22 +224,22 @@ class InspectPanel(SidebarPanel):
         _undo(layout, context, "save-poses")
 
     def _models(self, layout: Any, context: Any, settings: Any, scene: Any) -> None:
-        models = stage.models_in(scene)
-        states = [model[stage.MARK]["state"] for model in models]
+        models = blender_scene.models_in(scene)
+        states = [model[blender_scene.MARK]["state"] for model in models]
         legend = layout.grid_flow(row_major=True, columns=2, even_columns=True, align=True)
-        for state in (state for state in stage.COLORS if state in states):
+        for state in (state for state in blender_scene.COLORS if state in states):
             legend.label(text=f"{states.count(state)} {state}", icon=state_icon(state))
         choice = context.window_manager.groundtrace_model
         layout.template_list(
             "GROUNDTRACE_UL_models", "", scene.collection, "objects", choice, "index", rows=3
         )
-        if scene[stage.MARK].get("has_depth"):
+        if scene[blender_scene.MARK].get("has_depth"):
             layout.prop(settings, "show_fit")
-        if (fit := presenting.fit_outcome()) and fit.status == "failed":
+        if (fit := refresh.fit_outcome()) and fit.status == "failed":
             paragraph(layout, context, fit.headline, "ERROR")
         if (active := scene.view_layers[0].objects.active) in models:
-            facts = active[stage.MARK]
-            measured = presenting.fit_of(active).get("long", "")
+            facts = active[blender_scene.MARK]
+            measured = refresh.fit_of(active).get("long", "")
             paragraph(layout, context, f"{facts['name']}, {facts['detail']}. {measured}")
 
 
@@ -262,4 +266,67 @@ class GeneratePanel(SidebarPanel):
             button(layout, context, "generate", "RENDER_STILL", why_not)
         job_status(layout, context, "generate")
         if jobs.latest and jobs.latest.arguments.get("recipe"):
+            job_status(layout, context, "preview")
+
+
+class OpenScenePanel(SidebarPanel):
+    bl_idname = "GROUNDTRACE_PT_open_scene"
+    bl_label = "From This Scene"
+    bl_options = {"DEFAULT_CLOSED"}
+
+    def fill(self, layout: Any, context: Any, settings: Any) -> None:
+        scene = context.scene
+        why_not = why_scene_is_unfit(context)
+        if why_not and scene == blender_scene.find_scene():
+            paragraph(layout, context, why_not, "INFO")
+            return
+        self._marks(layout, context)
+        column = labelled_column(layout)
+        column.row().prop(settings, "cameras", expand=True)
+        frames = column.row(align=True)
+        frames.prop(scene, "frame_start", text="Frames")
+        frames.prop(scene, "frame_end", text="")
+        column.prop(settings, "samples")
+        layout.prop(settings, "capture_run", text="", placeholder="A folder for the run")
+        if not why_not and not settings.capture_run:
+            why_not = "Choose a folder for the run."
+        button(layout, context, "capture_scene", "RENDER_ANIMATION", why_not, scale=1.5)
+        if not why_not:
+            images = len(frames_of(scene)) * len(cameras_of(scene, settings.cameras))
+            width = scene.render.resolution_x * scene.render.resolution_percentage // 100
+            height = scene.render.resolution_y * scene.render.resolution_percentage // 100
+            paragraph(layout, context, f"{count(images, 'image')} of {width} x {height}")
+        job_status(layout, context, "capture")
+
+    def _marks(self, layout: Any, context: Any) -> None:
+        active = context.active_object
+        role = marks.role_of(active) if marks.can_be_marked(active) else ""
+        grid = layout.grid_flow(row_major=True, columns=2, even_columns=True, align=True)
+        for name, label, *_ in marks.ROLES:
+            grid.operator("groundtrace.mark", text=label, depress=name == role).role = name
+        if role == "TARGET":
+            labelled_column(layout).prop(active.groundtrace, "class_name", placeholder=marks.class_of(active))
+        elif role == "SPAWN_ZONE":
+            labelled_column(layout).prop(active.groundtrace, "placement")
+        totals = ((len(marks.marked(context.scene, name)), label) for name, label, *_ in marks.ROLES[1:])
+        paragraph(layout, context, ", ".join(count(n, label.lower()) for n, label in totals if n))
+
+
+class SceneRecipePanel(SidebarPanel):
+    bl_idname = "GROUNDTRACE_PT_scene_recipe"
+    bl_label = "Randomise It"
+    bl_parent_id = OpenScenePanel.bl_idname
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return not why_scene_is_unfit(context)
+
+    def fill(self, layout: Any, context: Any, settings: Any) -> None:
+        layout.prop(settings, "recipe_folder", text="", placeholder="A folder for the recipe")
+        why_not = None if settings.recipe_folder else "Choose a folder for the recipe."
+        button(layout, context, "save_recipe", "FILE_TICK", why_not)
+        why_not = None if preferences(context).program else "Preview needs a program: see Generate."
+        button(layout, context, "preview", "IMAGE_DATA", why_not, recipe="")
+        job_status(layout, context, "save_recipe")
+        if jobs.latest and not jobs.latest.arguments.get("recipe"):
             job_status(layout, context, "preview")

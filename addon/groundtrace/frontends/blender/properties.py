@@ -8,8 +8,8 @@ from typing import Any
 from bpy.props import BoolProperty, EnumProperty, FloatProperty, IntProperty, StringProperty
 
 from ...core.options import Option, every_option
+from .messages import choice_label, sentence
 from .tasks import DEFAULT_CHOICE, TASK_OPTIONS, is_typed, property_name
-from .wording import choice_label, sentence
 
 # A script that leaves a property out gets its default, not what the last click used.
 FRESH = {"SKIP_SAVE"}

@@ -2,11 +2,11 @@
 
 import bpy
 
-from . import job_operators, jobs, marks, operators, panels, rendering, saving, scene_panels, state, widgets
-from .inspection import operators as inspecting, presenting
+from . import job_operators, jobs, marks, operators, panels, render_operators, saved_settings, state, widgets
+from .inspection import operators as inspecting, refresh
 
 # In each module, a class comes after those that it refers to, and panels are in the order shown.
-_MODULES = (state, marks, job_operators, operators, rendering, inspecting, widgets, scene_panels, panels)
+_MODULES = (state, marks, job_operators, operators, render_operators, inspecting, widgets, panels)
 _CLASSES = [
     value
     for module in _MODULES
@@ -22,18 +22,18 @@ def register() -> None:
     bpy.types.WindowManager.groundtrace = bpy.props.PointerProperty(type=state.PanelSettings)
     bpy.types.WindowManager.groundtrace_model = bpy.props.PointerProperty(type=inspecting.ModelChoice)
     bpy.types.Object.groundtrace = bpy.props.PointerProperty(type=marks.ObjectMark)
-    for event, handler in saving.HANDLERS.items():
+    for event, handler in saved_settings.HANDLERS.items():
         getattr(bpy.app.handlers, event).append(handler)
-    jobs.listeners[:] = [presenting.job_ended, rendering.job_ended]
-    bpy.app.timers.register(presenting.keep_current, persistent=True)
+    jobs.listeners[:] = [refresh.job_ended, render_operators.job_ended]
+    bpy.app.timers.register(refresh.keep_current, persistent=True)
 
 
 def unregister() -> None:
     jobs.stop_all()
     widgets.forget_thumbnails()
-    if bpy.app.timers.is_registered(presenting.keep_current):
-        bpy.app.timers.unregister(presenting.keep_current)
-    for event, handler in saving.HANDLERS.items():
+    if bpy.app.timers.is_registered(refresh.keep_current):
+        bpy.app.timers.unregister(refresh.keep_current)
+    for event, handler in saved_settings.HANDLERS.items():
         getattr(bpy.app.handlers, event).remove(handler)
     for window_manager in bpy.data.window_managers:  # its values would outlive the property
         window_manager.property_unset("groundtrace")

@@ -9,7 +9,7 @@ from bpy.props import BoolProperty, CollectionProperty, EnumProperty, IntPropert
 
 from ...bundled_files import RECIPES
 from . import jobs
-from .inspection import presenting
+from .inspection import refresh
 from .properties import (
     DATASET_TIP,
     CaptureProperties,
@@ -73,13 +73,11 @@ def _dataset_chosen(settings: Any, context: Any) -> None:
     settings.scene_index = 0
     jobs.forget_unless_about(dataset)
     jobs.read_contents(dataset)
-    presenting.follow_dataset({"dataset": dataset, **reading_settings(settings)})
+    refresh.follow_dataset({"dataset": dataset, **reading_settings(settings)})
 
 
 def _overlay(name: str, description: str, default: bool = False) -> Any:
-    return BoolProperty(
-        name=name, description=description, default=default, update=presenting.overlays_chosen
-    )
+    return BoolProperty(name=name, description=description, default=default, update=refresh.overlays_chosen)
 
 
 class PanelSettings(

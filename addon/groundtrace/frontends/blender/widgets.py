@@ -9,7 +9,7 @@ import bpy
 import bpy.utils.previews
 
 from . import jobs
-from .inspection import moves, presenting, stage
+from .inspection import blender_scene, pose_edits, refresh
 from .state import full_path
 
 SEVERITY_ICONS = {"error": "CANCEL", "warning": "ERROR", "info": "INFO"}
@@ -182,14 +182,14 @@ class ModelList(bpy.types.UIList):
     def draw_item(
         self, context: Any, layout: Any, data: Any, item: Any, icon: int, owner: Any, name: str
     ) -> None:
-        facts = item[stage.MARK]
-        is_moved = moves.is_moved(item)
-        detail = presenting.fit_of(item).get("short") or ("unsaved" if is_moved else facts["detail"])
+        facts = item[blender_scene.MARK]
+        is_moved = pose_edits.is_moved(item)
+        detail = refresh.fit_of(item).get("short") or ("unsaved" if is_moved else facts["detail"])
         symbol = "GREASEPENCIL" if is_moved else state_icon(facts["state"])
         _two_columns(layout, 0.48, facts["name"], detail, icon=symbol)
 
     def filter_items(self, context: Any, data: Any, name: str) -> tuple[list[int], list[int]]:
-        facts = (found.get(stage.MARK, {}) for found in getattr(data, name))
+        facts = (found.get(blender_scene.MARK, {}) for found in getattr(data, name))
         shown = ("state" in fact and self.filter_name.lower() in fact["name"].lower() for fact in facts)
         return [self.bitflag_filter_item if is_shown else 0 for is_shown in shown], []
 

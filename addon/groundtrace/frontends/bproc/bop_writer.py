@@ -4,28 +4,47 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...core.errors import InputError
-from ...core.poses import Unit
-from ...datasets.bop.appending import AppendSettings, append_frames
+from ...core.frustum import touches
+from ...core.mesh import Mesh
+from ...core.poses import METRES_PER, Floats, Unit, transform
+from ...datasets.bop.append import AppendSettings, NewFrame, append_frames
+from ...datasets.bop.image_files import fitting_depth_scale
 from ...datasets.bop.layout import Stream, subfolders
-from ...datasets.bop.logs import read_runs
-from ...datasets.bop.scene import root_camera
+from ...datasets.bop.models import INFO_NAME, MeshFile, Models, info_entry
+from ...datasets.bop.scene import camera_entry, gt_row, root_camera
+from ...datasets.bop.scene_log import read_runs
+from ...datasets.image import Image, Instance
 from ...io.files import json_bytes, read_json
-from ...jobs.journal import edit_in_place
-from ...labelling.options import Drop, LabelOptions
-from ...labelling.profiles import ProfileName
-from ...labelling.shipping import MeshShipper
-from ...synth.blender.capturing.verifying import Verifier, warn_if_nothing_is_seen
-from .bop_frames import ScriptFrame, effective_delta_mm, require_poses, warn_of_far_targets
-from .bop_models import SymmetryChoice, store_models
-from .snapshot import color_for, depth_for, read_script_scene, require_targets
-from .workers import drawing_pool
+from ...io.mesh.model_files import read_mesh, write_ply
+from ...jobs.journal import Change, edit_in_place
+from ...labelling.options import Drop, LabelOptions, ProfileName
+from ...labelling.rasterizer import PosedMesh
+from ...models.symmetry_search import find_symmetries
+from ...synth.capture.depsgraph.frames import EvaluatedFrame
+from ...synth.capture.targets import ModelIds, Target, warn
+from ...synth.capture.verify import VerifiedFrame, Verifier, warn_if_nothing_is_seen
+from ...verification.mesh_cache import MeshCache
+from .script_scene import color_for, depth_for, read_script_scene, require_targets
+from .worker_pool import drawing_pool
+
+# What the depth test needs besides one step of the PNG, on slopes, as a share of the distance.
+_SLOPE_MARGIN = 3e-4
+_FAR_REMEDY = "If they did not fall out of the scene, check that its unit is the metre, or raise the limit"
+
+SymmetryChoice = Literal["none", "auto", "texture"]
+
+_SYMMETRY_KEYS = ("symmetries_discrete", "symmetries_continuous")
+_SEARCH_KEY = "symmetry_search"
+"""Says how a model's symmetries were found, so that one which has none is not searched in every call."""
 
 
 def write_bop(
@@ -122,7 +141,7 @@ def write_bop(
     # BlenderProc takes 0 for no workers. One is the fewest here, as nothing is drawn inside Blender.
     workers = None if num_worker is None else max(num_worker, 1)
     with tempfile.TemporaryDirectory() as scratch, drawing_pool(workers, len(readings)) as pool:
-        shipper = MeshShipper(Path(scratch))
+        shipper = MeshCache(Path(scratch))
         verifier = Verifier(targets, readings, shipper, pool, needs_opengl=calc_mask_info_coco)
         verified = verifier.against_depth(depths_m, delta)
         frames = [
@@ -168,3 +187,166 @@ def _require_same_unit(root: Path, unit: Unit) -> None:
                 raise InputError(
                     root, f"its poses are in {run['pose_unit']}, not {unit}", "Keep annotation_unit the same"
                 )
+
+
+@dataclass(frozen=True)
+class ScriptFrame:
+    """One frame of a `write_bop` call."""
+
+    targets: Sequence[Target]
+    reading: EvaluatedFrame
+    verified: VerifiedFrame
+    color: NDArray[np.uint8]
+    farthest_m: float
+
+    @cached_property
+    def labelled(self) -> dict[int, PosedMesh]:
+        """The targets that are near enough to get a label, by index."""
+        poses = self.verified.drawing.camera_from_model
+        return {
+            index: PosedMesh(posed.require_mesh_m(), poses[index])
+            for index, posed in enumerate(self.reading.targets)
+            if np.linalg.norm(poses[index][:3, 3]) <= self.farthest_m
+        }
+
+    @property
+    def too_far(self) -> list[str]:
+        return [target.name for index, target in enumerate(self.targets) if index not in self.labelled]
+
+    @cached_property
+    def stored_depth_m(self) -> Floats:
+        """With 0 for the sky, as BOP has it."""
+        return np.where(np.isfinite(self.verified.depth_m), self.verified.depth_m, np.float32(0))
+
+    @cached_property
+    def reach_m(self) -> float:
+        """The greatest depth at which a labelled target can show."""
+        camera = self.reading.camera
+        depths_m = [
+            transform(posed.camera_from_model, posed.mesh_m.corners)[:, 2].max()
+            for posed in self.labelled.values()
+            if touches(posed.mesh_m, posed.camera_from_model, camera, camera.image)
+        ]
+        return float(min(max(depths_m, default=0), self.stored_depth_m.max()))
+
+    def obj_ids(self, ids: ModelIds) -> list[int]:
+        return [ids.resolve(self.targets[index], posed.mesh_m) for index, posed in self.labelled.items()]
+
+    def to_bop(
+        self, ids: ModelIds, unit: Unit, depth_scale: float, save_world2cam: bool, profile: ProfileName
+    ) -> NewFrame:
+        scale = fitting_depth_scale(self.reach_m, depth_scale)
+        if scale != depth_scale:
+            warn(
+                f"depth_scale {depth_scale:g} reaches {65.535 * depth_scale:g} m and some objects lie beyond,"
+                f" so their images get depth_scale {scale:g} in scene_camera.json."
+            )
+        camera = self.reading.camera
+        drawing = self.verified.drawing
+        per_m = 1 / METRES_PER[unit]
+        obj_ids = self.obj_ids(ids)
+        instances = tuple(
+            Instance(
+                index=place,
+                obj_id=obj_ids[place],
+                class_id=self.targets[index].category,
+                camera_from_model=drawing.camera_from_model[index],
+                is_rendered=index not in drawing.unrendered,
+                camera=camera,
+                model=drawing.meshes[index],
+            )
+            for place, index in enumerate(self.labelled)
+        )
+        camera_from_world = np.linalg.inv(self.reading.world_from_camera) if save_world2cam else None
+        # The other profiles reproduce other programs, which decide visibility by the stored depth.
+        masks = [self.verified.masks[index] for index in self.labelled] if profile == "exact" else None
+        return NewFrame(
+            Image(camera=camera, instances=instances),
+            self.color,
+            self.stored_depth_m,
+            camera_entry(camera, scale, camera_from_world, per_m),
+            [gt_row(obj_ids[one.index], one.camera_from_model, per_m) for one in instances],
+            self.too_far,
+            masks,
+        )
+
+
+def require_poses(frames: Sequence[ScriptFrame], options: LabelOptions) -> None:
+    """Refuses a call whose targets would all be left out, in every frame."""
+    if not frames[0].targets:
+        return
+    if not any(frame.labelled for frame in frames):
+        cause = (
+            f"no pose would be labelled, as all are beyond ignore_dist_thres ({frames[0].farthest_m:g} m):"
+            f" {', '.join(frames[0].too_far)}"
+        )
+        raise InputError("target_objects", cause, _FAR_REMEDY)
+    for frame in frames:
+        for index, posed in frame.labelled.items():
+            if options.drop_reason(posed, frame.verified.masks[index], frame.reading.camera) is None:
+                return
+    raise InputError(
+        "target_objects",
+        f"no pose would be labelled, as all are {options.drop} in every frame, and drop={options.drop!r}",
+        "Aim the camera at the targets, or keep such poses with drop='none'",
+    )
+
+
+def warn_of_far_targets(frames: Sequence[ScriptFrame]) -> None:
+    if names := sorted({name for frame in frames for name in frame.too_far}):
+        warn(
+            f"Left unlabelled for being beyond ignore_dist_thres ({frames[0].farthest_m:g} m):"
+            f" {', '.join(names)}. {_FAR_REMEDY}."
+        )
+
+
+def effective_delta_mm(frames: Sequence[ScriptFrame], options: LabelOptions, depth_scale: float) -> float:
+    """The tolerance with which BOP's depth test finds these frames' masks again, for the log."""
+    if options.profile != "exact" or not all(frame.verified.is_depth_exact for frame in frames):
+        return options.delta_mm
+    reach_m = max(frame.reach_m for frame in frames)
+    needed_mm = fitting_depth_scale(reach_m, depth_scale) + 1000 * _SLOPE_MARGIN * reach_m
+    return min(options.delta_mm, round(needed_mm, 3))
+
+
+def store_models(
+    root: Path, frames: Sequence[ScriptFrame], unit: Unit, symmetries: SymmetryChoice, change: Change
+) -> ModelIds:
+    """Stages each labelled shape that the dataset lacks, and returns the ids of all."""
+    models = Models(root / "models")
+    ids = ModelIds()
+    for obj_id, path in models.files.items():
+        category = models.info.get(obj_id, {}).get("category_id", obj_id)
+        ids.know(obj_id, category, MeshFile(path, METRES_PER[unit]).load_m)
+    for frame in frames:
+        frame.obj_ids(ids)
+
+    info_file = models.folder / INFO_NAME
+    stored_info = read_json(info_file) if info_file.exists() else {}
+    info = dict(stored_info)
+    added: dict[int, Mesh] = {}
+    for obj_id, (category, mesh_m) in ids.added.items():
+        mesh = added[obj_id] = mesh_m.scaled(1 / METRES_PER[unit])
+        path = models.folder / f"obj_{obj_id:06d}.ply"
+        write_ply(change.stage(path), mesh, as_text=True)
+        if mesh.texture is not None:
+            change.stage(path.with_suffix(".png"))
+        info[str(obj_id)] = info.get(str(obj_id), {}) | info_entry(mesh) | {"category_id": category}
+    for obj_id in sorted(ids.in_use()):
+        entry = info.get(str(obj_id), {})
+        if _needs_search(entry, symmetries):
+            mesh = added.get(obj_id) or read_mesh(models.file(obj_id))
+            found = find_symmetries(mesh, texture=symmetries == "texture").to_bop()
+            kept = {key: value for key, value in entry.items() if key not in _SYMMETRY_KEYS}
+            info[str(obj_id)] = kept | found | {_SEARCH_KEY: symmetries}
+    if info != stored_info:
+        change.write(info_file, json_bytes(info))
+    return ids
+
+
+def _needs_search(entry: dict[str, Any], symmetries: SymmetryChoice) -> bool:
+    if symmetries == "none":
+        return False
+    if _SEARCH_KEY in entry:
+        return entry[_SEARCH_KEY] != symmetries
+    return not any(key in entry for key in _SYMMETRY_KEYS)  # those that someone declared stay

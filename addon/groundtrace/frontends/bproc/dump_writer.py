@@ -11,13 +11,13 @@ import blenderproc as bproc
 from ...core.errors import InputError
 from ...datasets.dump.reader import Dump
 from ...io.images import encode_png
-from ...labelling.shipping import MeshShipper
-from ...synth.blender.capturing.dump_scene import add_scene, open_capture
-from ...synth.blender.capturing.verifying import Verifier, warn_if_nothing_is_seen
-from ...synth.blender.session import generator_versions
+from ...synth.capture.dump_scene import add_scene, open_capture
+from ...synth.capture.verify import Verifier, warn_if_nothing_is_seen
 from ...synth.recipe.schema import MAX_ACTORS
-from .snapshot import color_for, read_script_scene, require_targets
-from .workers import drawing_pool
+from ...synth.render.cycles.session import generator_versions
+from ...verification.mesh_cache import MeshCache
+from .script_scene import color_for, read_script_scene, require_targets
+from .worker_pool import drawing_pool
 
 
 def write_dump(
@@ -56,7 +56,7 @@ def write_dump(
         raise InputError("target_objects", cause, "Split the scene")
 
     with tempfile.TemporaryDirectory() as scratch, drawing_pool(None, len(readings)) as pool:
-        verifier = Verifier(targets, readings, MeshShipper(Path(scratch)), pool, needs_opengl=False)
+        verifier = Verifier(targets, readings, MeshCache(Path(scratch)), pool, needs_opengl=False)
         verified = verifier.against_own_render()
     warn_if_nothing_is_seen(verified)
     if colors is None:

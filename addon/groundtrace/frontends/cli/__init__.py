@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ...core.errors import GroundtraceError, GroundtraceWarning
 from ...version import __version__
 from .examples import examples_of
-from .printing import print_error, print_warning
+from .output import print_error, print_warning
 
 COMMANDS = {
     "init": "Write a commented recipe for your models.",

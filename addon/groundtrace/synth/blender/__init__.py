@@ -1,1 +1,1 @@
-"""Building scenes and rendering them, inside Blender."""
+"""What rendering and capturing share inside Blender: meshes, importers and physics."""

@@ -14,15 +14,15 @@ from msgspec import UNSET, Struct, UnsetType
 
 from ...core.errors import GroundtraceWarning, InputError
 from ...core.mesh import Mesh
-from ...core.phrases import flag
+from ...core.messages import flag
 from ...core.poses import METRES_PER, Floats, pose, rotation_about
 from ...datasets.bop.models import Models
-from ...io import gltf_files, mesh_files, obj_files
-from ...io.files import content_sha256, file_sha256, is_litter
+from ...io.files import content_sha256, file_sha256, is_os_metadata
 from ...io.images import SUFFIXES, image_size
-from ...io.linked_paths import as_on_disk
-from ...io.model_search import ModelFile, SkippedFile, find_model_files, names_apart
-from .reading import REMEDY
+from ...io.mesh import gltf, model_files, obj
+from ...io.mesh.linked_files import as_on_disk
+from ...io.mesh.search import ModelFile, SkippedFile, find_model_files, names_apart
+from .loader import REMEDY
 from .schema import AutoSymmetries, Group, Symmetry
 
 _HDRI_MAGIC = (b"#?", b"v/1\x01")
@@ -99,7 +99,7 @@ def files_in(folder: Path, suffixes: Collection[str], *, deep: bool = False) -> 
     entries = [folder]
     if folder.is_dir():
         entries = sorted(folder.glob("**/*" if deep else "*"))
-    return [path for path in entries if path.suffix.lower() in suffixes and not is_litter(path.name)]
+    return [path for path in entries if path.suffix.lower() in suffixes and not is_os_metadata(path.name)]
 
 
 def hdris_in(folder: str | None, recipe: Path) -> list[Path]:
@@ -158,14 +158,14 @@ def models_of(
                 bop_ids |= {file: obj_id for obj_id, file in bop_folders[folder].files.items()}
             bop_id = bop_ids.get(model.path)
             bop_info = {} if bop_id is None else bop_folders[folder].info.get(bop_id, {})
-            mesh = mesh_files.read_mesh(model.path, appearance=True, blender=lookup.blender)
+            mesh = model_files.read_mesh(model.path, appearance=True, blender=lookup.blender)
             yield _source(model, mesh, group, bop_id, bop_info, key)
 
 
 def _model_files(path: Path, lookup: ModelLookup) -> list[ModelFile]:
     files = [file for _, file in sorted(Models(path).files.items())]
     if not files and lookup.flat:
-        files = files_in(path, mesh_files.SUFFIXES)
+        files = files_in(path, model_files.SUFFIXES)
     if files:
         return [ModelFile(file.stem, file) for file in files]
     search = find_model_files(path)
@@ -197,7 +197,7 @@ def _source(
     model: ModelFile, mesh: Mesh, group: Group, bop_id: int | None, bop_info: dict[str, Any], key: str
 ) -> ModelSource:
     file = model.path
-    units = mesh_files.unit_of(file, group.units)
+    units = model_files.unit_of(file, group.units)
     if units is None and bop_id is not None:
         units = "mm"
     if units is None:
@@ -215,7 +215,7 @@ def _source(
     symmetries = {} if search else bop_info
     if isinstance(group.symmetries, list) and group.symmetries:
         symmetries = _bop_symmetries(group.symmetries)
-    own_up = "y" if file.suffix.lower() in gltf_files.SUFFIXES else "z"
+    own_up = "y" if file.suffix.lower() in gltf.SUFFIXES else "z"
     return ModelSource(
         name=model.name,
         path=str(file),
@@ -234,7 +234,7 @@ def _color_files(file: Path) -> list[Path]:
     """An OBJ's material files and colour textures, which count towards its hash."""
     if file.suffix.lower() != ".obj":
         return []
-    materials = obj_files.read_materials(file)
+    materials = obj.read_materials(file)
     if materials.missing:
         warnings.warn(
             f"{file} is rendered without {', '.join(materials.missing)}, which could not be found.",

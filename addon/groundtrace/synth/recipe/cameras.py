@@ -5,16 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.camera import Camera
+from ...core.camera import Camera, RigSensor
 from ...core.errors import InputError
 from ...core.lens import Lens, parse_lens
+from ...core.lens_remap import label_pinhole, lens_fault
 from ...core.poses import METRES_PER, Floats, nearest_rigid
-from ...core.remap import label_pinhole, lens_fault
-from ...core.rig import RigSensor
 from ...io.calibration import CalibrationFile
 from ...io.images import require_supported_size
 from .assets import existing
-from .reading import REMEDY
+from .loader import REMEDY
 from .schema import CameraSection, Optics, SensorSection
 
 _LONGEST_UNNAMED_BASELINE = 1.0  # longer, and T may as well be in centimetres or in squares of the board

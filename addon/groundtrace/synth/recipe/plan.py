@@ -9,26 +9,24 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ...core.camera import Camera
+from ...core.camera import Camera, RigSensor
 from ...core.errors import InputError
+from ...core.messages import flag
 from ...core.options import Options, option
-from ...core.phrases import flag
 from ...core.poses import Unit
-from ...core.rig import RigSensor
 from ...datasets.dump.records import RIG_FORMAT_VERSION, Capture, Class, Identity, identity_color
 from ...io.files import content_sha256, file_sha256
-from ...io.linked_paths import readable
+from ...io.mesh.linked_files import readable
 from ...io.records import convert
 from .assets import DEFAULT_LOOKUP, ModelLookup, ModelSource, TextureSet, existing, hdris_in, textures_in
-from .bands import SizeBand, band_turns, size_bands
 from .bins import check_bin_names, check_bins, find_prop_files
 from .cameras import resolve_cameras
+from .classes import check_fit, check_sizes, check_up_directions, entries_of, find_models, spawn_groups
 from .configuration import SpawnGroup, other_keys, stored_form
-from .groups import check_fit, check_sizes, check_up_directions, entries_of, find_models, spawn_groups
-from .hook import HookFile, read_hook
-from .likeness import make_alike, measure_likeness
-from .preparing import mesh_reader, prepare_models
-from .reading import REMEDY, find_recipe, read_recipe
+from .dataset_statistics import match_dataset, measure_dataset
+from .hook_file import HookFile, read_hook
+from .loader import REMEDY, find_recipe, read_recipe
+from .model_setup import mesh_reader, prepare_models
 from .schema import (
     Frames,
     Group,
@@ -41,6 +39,7 @@ from .schema import (
     Side,
     bounds,
 )
+from .size_bands import SizeBand, band_turns, size_bands
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,9 +181,9 @@ def make_plan(
     if overrides.like is not None:
         if recipe.clip:
             raise InputError(flag("like"), "a clip has cameras of its own", "Leave it out")
-        likeness = measure_likeness(Path(overrides.like), models, lookup.blender)
+        statistics = measure_dataset(Path(overrides.like), models, lookup.blender)
         for fitted in recipes:
-            make_alike(fitted, likeness)
+            match_dataset(fitted, statistics)
 
     recipe = recipes[0]
     groups = spawn_groups(recipe, models, members)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from ...core.poses import Unit
-from ...datasets.dump.clips import TargetKind
+from ...datasets.dump.clip_surface import TargetKind
 from ...datasets.dump.records import Matrix, SensorName
 from ...models.symmetries import DEFAULT_TOLERANCE, TOLERANCE_RANGE
 

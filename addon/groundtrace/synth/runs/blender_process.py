@@ -20,7 +20,7 @@ from typing import Any
 from ...bundled_files import GENERATE_SCRIPT
 from ...core.errors import error_from_json
 from . import gpus, runtime
-from .order import MESSAGE_MARK
+from .render_job import MESSAGE_MARK
 
 SERVE_FLAG = "--serve"
 COMPILING_LIMIT_S = 2 * 3600

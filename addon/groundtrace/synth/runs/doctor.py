@@ -18,13 +18,13 @@ import numpy as np
 from ...core.camera import Camera
 from ...core.errors import GroundtraceError, GroundtraceWarning
 from ...core.mesh import Mesh
-from ...core.phrases import command
-from ...io.blender_folders import SERIES, default_location
+from ...core.messages import command
+from ...io.blender_install import SERIES, default_location
 from ...jobs.pool import open_pool
-from ...labelling.profiles import PROFILES
+from ...labelling.options import PROFILES
 from ...labelling.rasterizer import PosedMesh, is_software, shared_rasterizer
 from ...version import __version__
-from . import first_start, runtime
+from . import blender_setup, runtime
 from .blender_process import COMPILING_NOTICE, BlenderLostError, BlenderProcess
 
 _OPTIONAL = (
@@ -90,7 +90,7 @@ def _draw(mesh_m: Mesh) -> tuple[str, int]:
     """The renderer's name, and the pixels that it covers."""
     rasterizer = shared_rasterizer()
     patches = rasterizer.draw([PosedMesh(mesh_m, np.eye(4))], _CAMERA, _CAMERA.image, PROFILES["exact"])
-    return rasterizer.name, sum(int(np.count_nonzero(patch.closeness)) for patch in patches)
+    return rasterizer.name, sum(int(np.count_nonzero(patch.inverse_depth)) for patch in patches)
 
 
 def _blender(named: Path | None) -> Part:
@@ -127,7 +127,7 @@ def _try_out(name: str, folder: Path | None, what: str, remedy: str) -> Part:
 
     try:
         if folder:
-            first_start.set_up(folder)
+            blender_setup.set_up(folder)
         with closing(BlenderProcess(folder, _SILENCE_LIMIT_S)) as blender:
             devices = blender.ask({"task": "triangle"}, tell_of_compiling)
     except GroundtraceError as error:

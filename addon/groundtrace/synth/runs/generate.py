@@ -3,16 +3,19 @@
 import os
 import time
 import uuid
+import warnings
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.errors import InputError
+from ...core.errors import GroundtraceWarning, InputError
+from ...core.messages import flag
 from ...core.options import option
-from ...core.phrases import flag
+from ...datasets.dump.reader import Dump
 from ...datasets.dump.writer import refresh_index
-from ...io.blender_folders import blender_folder
+from ...io.blender_install import blender_folder
 from ...io.files import exclusive
 from ...jobs.pool import IN_THIS_PROCESS, Pool, Workers, core_count, open_pool
 from ...jobs.progress import Progress, silent
@@ -20,13 +23,11 @@ from ...tools.contact_sheet import write_contact_sheet
 from ..recipe.assets import ModelLookup
 from ..recipe.plan import Overrides, Plan, make_plan
 from . import resume, runtime
-from .labels import mark_labelled, require_poses
-from .notices import Announce, NoticeBoard
-from .order import RenderOrder, RunFolder
-from .own_recipe import DEFAULT_PARENT, default_folder, recipe_meant, remember_recipe
+from .bop_export import mark_labelled, require_poses
+from .render_job import Announce, RenderJob, RunFolder, WorkerMessages
+from .resume import DEFAULT_PARENT, default_folder, recipe_meant, remember_recipe
 from .scheduler import GenerateResult, RenderHere, Scheduler
-from .shortfall import report_shortfall
-from .tasks import close_order
+from .worker_tasks import close_job
 
 CONTACT_SHEET = "contact_sheet.jpg"
 
@@ -141,7 +142,7 @@ def run_generate(
                 deriving = pools.enter_context(open_pool(max(1, blenders // 2), len(scenes), isolated=True))
                 threads = pools.enter_context(ThreadPoolExecutor(blenders))
                 rendering = IN_THIS_PROCESS if render_here else Pool(threads, blenders)
-            board = NoticeBoard(order, announce)
+            board = WorkerMessages(order, announce)
             Scheduler(order, rendering, deriving, render_here, result, progress, board).run(scenes)
         finally:
             _close(order, workers, scenes)
@@ -190,12 +191,12 @@ def _blender_count(options: GenerateOptions, workers: int | None) -> int:
 
 def _order(
     plan: Plan, run: RunFolder, options: GenerateOptions, blender: Path | None, workers: Workers
-) -> RenderOrder:
+) -> RenderJob:
     toolkit = runtime.package_folder("bop_toolkit_lib") if options.native else None
     threads = 0  # all the cores
     if not isinstance(workers, Pool) and _blender_count(options, workers) > 1:
         threads = max(1, core_count() // _blender_count(options, workers))
-    return RenderOrder(
+    return RenderJob(
         id=uuid.uuid4().hex,
         plan=plan,
         run=run,
@@ -208,13 +209,13 @@ def _order(
     )
 
 
-def _close(order: RenderOrder, workers: Workers, scenes: range) -> None:
+def _close(order: RenderJob, workers: Workers, scenes: range) -> None:
     """Ends the Blenders and brings the dump's index up to date, however the run has ended."""
     run = order.run
     with suppress(OSError):
-        close_order(order.id)
+        close_job(order.id)
         if isinstance(workers, Pool) and workers.on_every_worker:
-            workers.on_every_worker(close_order, order.id)
+            workers.on_every_worker(close_job, order.id)
     with suppress(OSError), exclusive(run.work / "capture.lock", run.root, wait=True):
         if run.dump.frame_ids():
             refresh_index(run.dump, {name for scene in scenes for name in order.frame_ids(scene)})
@@ -222,8 +223,27 @@ def _close(order: RenderOrder, workers: Workers, scenes: range) -> None:
             resume.release_if_empty(run)
 
 
-def _finish(order: RenderOrder) -> None:
+def _finish(order: RenderJob) -> None:
     run = order.run
     with exclusive(run.work / "capture.lock", run.root, wait=True):
         mark_labelled(run)
         write_contact_sheet(run.bop, run.root / CONTACT_SHEET)
+
+
+def report_shortfall(dump: Dump, plan: Plan, scenes: Container[int], notes: list[str]) -> None:
+    """A pile that is short gets a warning. Other zones are often asked for more than fits, and get a note."""
+    lines = {line.scene: line for line in dump.index() if line.scene in scenes}.values()
+    short = [line for line in lines if line.accepted < line.requested]
+    if not short:
+        return
+    placed = sum(line.accepted for line in lines)
+    requested = sum(line.requested for line in lines)
+    counts = (
+        f"{placed:,} of the {requested:,} instances that the recipe asks for were placed;"
+        f" {len(short):,} of {len(lines):,} scenes are short, and their spawn manifests say why"
+    )
+    if any(group.zone.placement == "physics" for group in plan.groups):
+        remedy = "Lower the counts, enlarge the zone, or fill a bin with `inside`"
+        warnings.warn(f"Only {counts}. {remedy}.", GroundtraceWarning, stacklevel=2)
+    else:
+        notes.append(counts)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import filelock
 
 from ...io.files import content_sha256
-from .order import RenderOrder
+from .render_job import RenderJob
 
 _CUDA = "CUDA_VISIBLE_DEVICES"
 _HIP = "HIP_VISIBLE_DEVICES"
@@ -38,7 +38,7 @@ def only_gpu(gpu: int, inherited: Mapping[str, str]) -> dict[str, str]:
 
 
 @contextmanager
-def least_used_gpu(order: RenderOrder, purpose: str) -> Iterator[int | None]:
+def least_used_gpu(order: RenderJob, purpose: str) -> Iterator[int | None]:
     """Holds a place on the one of the order's GPUs that fewest processes use for `purpose`.
 
     A place is a file lock in the run, so shards and Dask workers on one machine see each other's, and a

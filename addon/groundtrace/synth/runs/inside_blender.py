@@ -17,21 +17,21 @@ import bpy
 
 from ...core.errors import GroundtraceError, error_to_json
 from ...io.files import exclusive, explain
-from ..blender.devices import find_devices, use_devices
-from ..blender.session import Session
-from ..blender.trial import render_triangle
-from . import notices
-from .order import MESSAGE_MARK, ORDER_FILE, RenderOrder
+from ..render.cycles.devices import find_devices, use_devices
+from ..render.cycles.self_test import render_triangle
+from ..render.cycles.session import Session
+from . import render_job
+from .render_job import MESSAGE_MARK, ORDER_FILE, RenderJob
 
 _IDLE_LIMIT_S = 300
 
 
 class SceneRenderer:
-    def __init__(self, order: RenderOrder, scratch: Path, gpu: int | None = None) -> None:
+    def __init__(self, order: RenderJob, scratch: Path, gpu: int | None = None) -> None:
         if order.toolkit_folder and order.toolkit_folder not in sys.path:
             sys.path.append(order.toolkit_folder)
         devices = find_devices(bpy.context, gpu)
-        notices.post(order, "cycles", str(devices) if gpu is None else f"GPU {gpu}: {devices}")
+        render_job.post(order, "cycles", str(devices) if gpu is None else f"GPU {gpu}: {devices}")
         self._order = order
         self._session = Session(order.plan, order.run.dump.root, order.run.work, scratch, order.threads)
         use_devices(bpy.context, devices)  # in place of those that BlenderProc has just chosen
@@ -56,7 +56,7 @@ class RenderInThisBlender:
         self._renderer: SceneRenderer | None = None
 
     def __call__(
-        self, order: RenderOrder, scene: int, frame_done: Callable[[], None]
+        self, order: RenderJob, scene: int, frame_done: Callable[[], None]
     ) -> GroundtraceError | None:
         with _output_to(order.run.work / "logs" / "blender.log"):
             self._renderer = self._renderer or SceneRenderer(order, Path(self._scratch.name))
@@ -98,7 +98,7 @@ def serve(scratch: Path) -> None:
                 answer["result"] = render_triangle(scratch)
             elif request["task"] == "scene":
                 if renderer is None:
-                    order = RenderOrder.from_json((scratch / ORDER_FILE).read_bytes())
+                    order = RenderJob.from_json((scratch / ORDER_FILE).read_bytes())
                     renderer = SceneRenderer(order, scratch, request["gpu"])
                 renderer.render(request["scene"], lambda: None)
         except GroundtraceError as error:

@@ -11,9 +11,9 @@ import PIL.Image
 from PIL.PngImagePlugin import PngInfo
 
 from ...core.errors import GroundtraceError, InputError
+from ...core.messages import flag
 from ...core.options import option
-from ...core.phrases import flag
-from ...datasets.opening import open_dataset
+from ...datasets.reader import open_dataset
 from ...io.files import write_whole
 from ...jobs.progress import Progress, silent
 from ...tools.contact_sheet import TILE_WIDTH_PX, contact_sheet

@@ -10,13 +10,8 @@ import sys
 from pathlib import Path
 
 from ...core.errors import InputError, SetupError
-from ...core.phrases import flag
-from ...io.blender_folders import (
-    SERIES,
-    blender_folder,
-    default_location,
-    resources_of,
-)
+from ...core.messages import flag
+from ...io.blender_install import SERIES, blender_folder, default_location, resources_of
 from ...io.files import remove, write_json
 
 _MARKER = "groundtrace-runtime.json"

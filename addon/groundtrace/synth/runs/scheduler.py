@@ -10,20 +10,19 @@ from typing import Any
 
 from ...core.errors import DiskFullError, GroundtraceError, InputError, SetupError
 from ...datasets.dump.records import CAPTURE
-from ...formats.summary import Summary
+from ...formats.base import Summary
 from ...io.files import explain
 from ...jobs.pool import Pool, lost_workers_explained
 from ...jobs.progress import Counter, Progress
 from . import resume
-from .labels import write_models
-from .notices import NoticeBoard
-from .order import RenderOrder
-from .tasks import label_on_own_gpu, open_mask_renderer, render_scene
+from .bop_export import write_models
+from .render_job import RenderJob, WorkerMessages
+from .worker_tasks import label_on_own_gpu, open_mask_renderer, render_scene
 
 _FAILURES_IN_A_ROW = 5
 _SECONDS_BETWEEN_LOOKS = 0.5
 
-RenderHere = Callable[[RenderOrder, int, Callable[[], None]], GroundtraceError | None]
+RenderHere = Callable[[RenderJob, int, Callable[[], None]], GroundtraceError | None]
 """Renders a scene in this process, which is a Blender, and calls back after each frame."""
 
 
@@ -43,13 +42,13 @@ class GenerateResult:
 class Scheduler:
     """Keeps every Blender busy, and hands each finished scene on to be labelled."""
 
-    order: RenderOrder
+    order: RenderJob
     rendering: Pool
     deriving: Pool
     render_here: RenderHere | None
     result: GenerateResult
     progress: Progress
-    board: NoticeBoard
+    board: WorkerMessages
 
     def __post_init__(self) -> None:
         self._renders: dict[Future[GroundtraceError | None], int] = {}

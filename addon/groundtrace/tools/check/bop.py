@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import InputError
-from ...datasets.bop.keyed_json import KeyedJson
+from ...datasets.bop.dataset import Source
 from ...datasets.bop.layout import Stream
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.source import Source
-from ...datasets.bop.units import UnitError
+from ...datasets.bop.scene_json import KeyedJson
+from ...datasets.bop.unit_check import UnitError
 from ..diagnose.causes import Cause, cause_behind_units, find_cause
+from ..diagnose.flagged_images import FlaggedImages
 from ..diagnose.image_size import may_be_resized
 from ..diagnose.reconcile import RENUMBERED, UnsettledError
-from ..diagnose.survey import Glance, Survey
-from ..diagnose.suspects import Suspects
+from ..diagnose.scene_scan import JsonCheck, SceneScan
 from ..findings import CheckResult, Finding, finding
 
 MARGIN_PX = 5
@@ -83,7 +83,7 @@ def check_stream(task: StreamTask) -> CheckResult:
             use_models = False
         except InputError:
             pass  # it comes up again, with its image
-        survey = Survey(source, MARGIN_PX, use_models=use_models)
+        survey = SceneScan(source, MARGIN_PX, use_models=use_models)
         scene_check = _SceneCheck(survey, task.deep, result)
         scene_check.run()
         if use_models and survey.can_project and (cause := cause or scene_check.cause()):
@@ -107,7 +107,7 @@ def with_cause(findings: list[Finding], cause: Cause, root: Path) -> list[Findin
 class _SceneCheck:
     """Adds one scene's findings to `result`."""
 
-    def __init__(self, survey: Survey, deep: bool, result: CheckResult) -> None:
+    def __init__(self, survey: SceneScan, deep: bool, result: CheckResult) -> None:
         self._survey = survey
         self._scene = survey.scene
         self._stream = survey.scene.stream
@@ -116,7 +116,7 @@ class _SceneCheck:
         self._gt = self._name(self._stream.gt_file)
         self._info = self._name(self._stream.info_file)
         self._coco = self._name(self._stream.coco_file)
-        self._wild_images = self._unsettled_images = 0
+        self._unmatched_images = self._unsettled_images = 0
         self._obj_ids: set[int] = set()
         self._suspects: list[int] = []
         self._has_pose_in_view = False
@@ -132,7 +132,7 @@ class _SceneCheck:
             self._result.images += 1
             findings += self._image_files(image_id)
             try:
-                findings += self._labels(self._survey.glance(image_id))
+                findings += self._labels(self._survey.json_check(image_id))
             except InputError as error:
                 if str(error) not in reported:
                     findings.append(from_error(error, self._stream.root, image_id))
@@ -142,7 +142,7 @@ class _SceneCheck:
             for obj_id in sorted(self._obj_ids - models.files.keys()):
                 path = self._name(models.folder / f"obj_{obj_id:06d}.ply")
                 findings.append(finding("missing-model", path, f"object {obj_id} has no model"))
-        if message := self._survey.broken_download(self._wild_images, self._unsettled_images):
+        if message := self._survey.broken_download(self._unmatched_images, self._unsettled_images):
             symptoms = ("index-drift", "cut-tail", "stale-coco")
             findings[:] = [found for found in findings if found.code not in symptoms]
             findings.append(finding("broken-download", self._name(self._stream.folder), message))
@@ -152,7 +152,9 @@ class _SceneCheck:
         source = self._survey.source
         with suppress(InputError):  # `run` has named what is damaged
             if self._deep or self._scene.awaits_labels:
-                return find_cause(source, self._suspects) or Suspects.of(source).cause_without_labels(source)
+                return find_cause(source, self._suspects) or FlaggedImages.of(source).cause_without_labels(
+                    source
+                )
             if self._is_doubted() or not source.models.files:  # without meshes, only JSON is read
                 return find_cause(source, self._suspects)
         return None
@@ -215,78 +217,80 @@ class _SceneCheck:
         colour = "missing-image", self._stream.image_folder, self._scene.images
         return [colour, ("missing-depth", self._stream.depth_folder, self._scene.depths)]
 
-    def _labels(self, glance: Glance) -> Iterator[Finding]:
-        image_id = glance.image_id
-        self._result.instances += len(glance.poses)
-        self._obj_ids.update(glance.poses.obj_ids)
-        self._has_pose_in_view = self._has_pose_in_view or not glance.outside.all()
-        if glance.doubtful:
+    def _labels(self, json_check: JsonCheck) -> Iterator[Finding]:
+        image_id = json_check.image_id
+        self._result.instances += len(json_check.poses)
+        self._obj_ids.update(json_check.poses.obj_ids)
+        self._has_pose_in_view = self._has_pose_in_view or not json_check.outside.all()
+        if json_check.doubtful:
             self._suspects.append(image_id)
-        yield from self._poses(glance)
-        if not glance.counts_agree:
-            counts = ", ".join(f"{number} {name}" for name, number in glance.counts.items())
+        yield from self._poses(json_check)
+        if not json_check.counts_agree:
+            counts = ", ".join(f"{number} {name}" for name, number in json_check.counts.items())
             yield finding("count-mismatch", self._gt, counts, image_id)
-        if self._deep or glance.doubtful or not glance.counts_agree:
-            yield from self._diagnosis(glance)
-        for index in np.flatnonzero(glance.outside).tolist():
+        if self._deep or json_check.doubtful or not json_check.counts_agree:
+            yield from self._diagnosis(json_check)
+        for index in np.flatnonzero(json_check.outside).tolist():
             yield finding("outside-frustum", self._gt, "the pose lies outside the image", image_id, index)
-        if len(glance.rows) == len(glance.poses):
-            for index in np.flatnonzero(glance.rows.empty & ~glance.outside).tolist():
+        if len(json_check.rows) == len(json_check.poses):
+            for index in np.flatnonzero(json_check.rows.empty & ~json_check.outside).tolist():
                 yield finding("empty-box", self._info, "the instance has no visible pixel", image_id, index)
 
-    def _poses(self, glance: Glance) -> Iterator[Finding]:
-        rotations = glance.poses_m[:, :3, :3]
+    def _poses(self, json_check: JsonCheck) -> Iterator[Finding]:
+        rotations = json_check.poses_m[:, :3, :3]
         errors = np.abs(rotations @ rotations.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2), initial=0)
         for index in np.flatnonzero((errors > _ROTATION_TOLERANCE) | (np.linalg.det(rotations) < 0)).tolist():
-            yield finding("bad-rotation", self._gt, "cam_R_m2c is not a rotation", glance.image_id, index)
-        rounded = glance.poses_m.round(_SAME_POSE_DECIMALS) + 0.0  # adding 0 turns -0 into 0
+            yield finding("bad-rotation", self._gt, "cam_R_m2c is not a rotation", json_check.image_id, index)
+        rounded = json_check.poses_m.round(_SAME_POSE_DECIMALS) + 0.0  # adding 0 turns -0 into 0
         first_with: dict[tuple[int, bytes], int] = {}
-        for index, obj_id in enumerate(glance.poses.obj_ids):
+        for index, obj_id in enumerate(json_check.poses.obj_ids):
             first = first_with.setdefault((obj_id, rounded[index].tobytes()), index)
             if first != index:
-                yield finding("duplicate-pose", self._gt, f"it repeats entry {first}", glance.image_id, index)
+                yield finding(
+                    "duplicate-pose", self._gt, f"it repeats entry {first}", json_check.image_id, index
+                )
 
-    def _diagnosis(self, glance: Glance) -> Iterator[Finding]:
+    def _diagnosis(self, json_check: JsonCheck) -> Iterator[Finding]:
         """Reads an image's masks to say why its labels disagree."""
-        image_id = glance.image_id
+        image_id = json_check.image_id
         try:
-            reading = self._survey.read(glance)
+            reading = self._survey.read(json_check)
         except UnsettledError as unsettled:
             self._unsettled_images += 1
-            yield from self._mask_files(glance, set())
-            yield from self._boxes(glance)
+            yield from self._mask_files(json_check, set())
+            yield from self._boxes(json_check)
             yield finding("unexplained-mismatch", self._gt, str(unsettled), image_id)
             return
-        self._wild_images += reading.is_wild
+        self._unmatched_images += reading.mostly_unmatched
         explained: set[int] = set()  # the poses whose masks are absent for the cause that is reported
         if image_id in self._scene.info and (cause := reading.cause()):
             code, message = cause
             explained.update(filter(reading.is_off_image, set(reading.poses) - reading.row.keys()))
-            yield from self._boxes(glance)
+            yield from self._boxes(json_check)
             yield finding(code, self._info, message, image_id)
         elif reading.masks_are_renumbered:
-            yield from self._boxes(glance)
+            yield from self._boxes(json_check)
             yield finding("index-drift", self._gt, RENUMBERED, image_id)
         if not reading.masks_are_renumbered:
-            yield from self._mask_files(glance, explained)
+            yield from self._mask_files(json_check, explained)
         if self._survey.coco and image_id in self._survey.coco.images and not reading.coco_is_right:
             seen = sum(bool(reading.is_seen(pose)) for pose in reading.poses)
-            message = f"{glance.counts['COCO annotations']} annotations for {seen} visible instances"
+            message = f"{json_check.counts['COCO annotations']} annotations for {seen} visible instances"
             message += f", of which {len(reading.annotation)} match"
             yield finding("stale-coco", self._coco, message, image_id)
 
-    def _boxes(self, glance: Glance) -> Iterator[Finding]:
-        if len(glance.rows) != len(glance.poses):
+    def _boxes(self, json_check: JsonCheck) -> Iterator[Finding]:
+        if len(json_check.rows) != len(json_check.poses):
             return
-        outlines = self._survey.outlines.of(glance.poses.obj_ids, glance.poses_m, glance.camera)
-        for index, box in enumerate(glance.rows.whole):
+        outlines = self._survey.outlines.of(json_check.poses.obj_ids, json_check.poses_m, json_check.camera)
+        for index, box in enumerate(json_check.rows.whole):
             if not np.isnan(box).any() and np.isinf(outlines[index].row_misfit(box)):
                 message = "bbox_obj is not where the pose puts the model"
-                yield finding("box-mismatch", self._info, message, glance.image_id, index)
+                yield finding("box-mismatch", self._info, message, json_check.image_id, index)
 
-    def _mask_files(self, glance: Glance, explained: set[int]) -> Iterator[Finding]:
-        image_id = glance.image_id
-        poses = set(range(len(glance.poses)))
+    def _mask_files(self, json_check: JsonCheck, explained: set[int]) -> Iterator[Finding]:
+        image_id = json_check.image_id
+        poses = set(range(len(json_check.poses)))
         for folder in (self._scene.full_masks, self._scene.visible_masks):
             if not folder.names:
                 continue

@@ -10,8 +10,7 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.mask import Mask
 from ...core.poses import Floats
-from ...core.rays import explains_depth
-from ...datasets.drawing import draw_masks, strays_from_pose
+from ...datasets.dataset import sampled_image_px
 from ...datasets.dump.dataset import frame_image, selected_scenes, selected_sensors
 from ...datasets.dump.reader import Dump, stored_hash
 from ...datasets.dump.records import (
@@ -26,14 +25,15 @@ from ...datasets.dump.records import (
     frame_name,
     self_hash,
 )
-from ...datasets.image_sizes import sampled_image_px
+from ...datasets.image import render_masks, strays_from_pose
 from ...datasets.options import Selection
 from ...datasets.provenance import RECORD_NAME
-from ...io.files import LOG_FOLDER, is_litter, list_names
+from ...io.files import LOG_FOLDER, is_os_metadata, list_names
 from ...jobs.pool import Workers, open_pool
 from ...jobs.progress import Counter, Progress
 from ...labelling.masks import split_identity
 from ...labelling.options import MaskOptions
+from ...verification.ray_check import explains_depth
 from ..findings import CheckResult, Finding, finding
 from .bop import from_error, relative
 
@@ -135,7 +135,7 @@ def _extra_files(dump: Dump, of_frames: set[str]) -> Iterator[Finding]:
     for top in (dump.root / name for name in list_names(dump.root) if name not in skipped):
         for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
             name = path.relative_to(dump.root).as_posix()
-            if name not in known and not is_litter(path.name) and not path.is_dir():
+            if name not in known and not is_os_metadata(path.name) and not path.is_dir():
                 yield finding("extra-file", name, "the dump does not list it")
 
 
@@ -203,7 +203,7 @@ def _pixels(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[
     strays = set()
     if deep:
         labelled = image.without_distractors()
-        drawn = zip(labelled.instances, draw_masks(labelled, MaskOptions()), strict=True)
+        drawn = zip(labelled.instances, render_masks(labelled, MaskOptions()), strict=True)
         strays = {instance.index for instance, masks in drawn if strays_from_pose(masks)}
     path = relative(dump.frame_file(frame.id), dump.root)
     for index, mask in enumerate(split_identity(identity, len(frame.actors))):

@@ -12,14 +12,14 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.mesh import Mesh, diameter
 from ...core.poses import Floats, transform
-from ...datasets.bop import targets
+from ...datasets.bop import test_targets
 from ...datasets.bop.coco import Coco
+from ...datasets.bop.coco_modal import modal_file, visible_box
 from ...datasets.bop.layout import BopLayout, Stream
-from ...datasets.bop.modal import modal_file, visible_box
+from ...datasets.bop.lazy_json import LazyScene
 from ...datasets.bop.models import INFO_NAME, Models
-from ...datasets.bop.skimming import SkimmedScene
 from ...io.files import list_names, read_json
-from ...io.mesh_files import read_mesh
+from ...io.mesh.model_files import read_mesh
 from ...io.records import convert
 from ...models.symmetries import Symmetries
 from ..findings import Finding, finding
@@ -45,8 +45,8 @@ def target_findings(dataset: BopLayout, selected: Sequence[Stream]) -> Iterator[
             by_number.setdefault(int(stream.folder.name), []).append(stream)
     wanted = {int(s.folder.name) for s in selected if s.is_test and s.folder.name.isdecimal()}
     is_whole = dataset.scope == dataset.root and len(selected) == len(dataset.streams)
-    open_scene = lru_cache(maxsize=16)(SkimmedScene)
-    for name in (targets.LOCALIZATION, targets.DETECTION, targets.MULTIVIEW):
+    open_scene = lru_cache(maxsize=16)(LazyScene)
+    for name in (test_targets.LOCALIZATION, test_targets.DETECTION, test_targets.MULTIVIEW):
         if not wanted or not (dataset.root / name).exists():
             continue
         try:
@@ -64,7 +64,7 @@ def target_findings(dataset: BopLayout, selected: Sequence[Stream]) -> Iterator[
                     yield finding("target-mismatch", name, f"scene {target.scene_id}: {problem}", image_id)
 
 
-def _target_problem(target: _ListedTarget, scenes: Sequence[SkimmedScene]) -> str | None:
+def _target_problem(target: _ListedTarget, scenes: Sequence[LazyScene]) -> str | None:
     views = [("", target.im_id)] if isinstance(target.im_id, int) else target.im_id
     for sensor, image_id in views:
         named = [scene for scene in scenes if not sensor or scene.stream.sensor in ("", sensor)]
@@ -73,12 +73,14 @@ def _target_problem(target: _ListedTarget, scenes: Sequence[SkimmedScene]) -> st
     if target.obj_id is None or not isinstance(target.im_id, int):
         return None
     posed = [scene for scene in scenes if scene.stream.gt_file.exists() and target.im_id in scene.gt]
-    known = [counts for scene in posed if (counts := targets.target_counts(scene, target.im_id)) is not None]
+    known = [
+        counts for scene in posed if (counts := test_targets.target_counts(scene, target.im_id)) is not None
+    ]
     found = [counts.get(target.obj_id, 0) for counts in known]
     if found and target.inst_count not in found:
         return (
             f"it asks for {target.inst_count} of object {target.obj_id},"
-            f" and {found[0]} are at least {targets.LEAST_VISIBLE:.0%} visible"
+            f" and {found[0]} are at least {test_targets.LEAST_VISIBLE:.0%} visible"
         )
     return None
 
@@ -141,7 +143,7 @@ def _are_among(boxes: Floats, others: Floats, tolerance: float) -> bool:
 def crop_findings(streams: Sequence[Stream]) -> Iterator[Finding]:
     """A crop is named by its pose's index, so after a drop the later ones describe other objects."""
     for stream in streams:
-        scene = SkimmedScene(stream)
+        scene = LazyScene(stream)
         for folder in filter(Path.is_dir, map(stream.crop_folder, ("xyz", "normals"))):
             matches = filter(None, map(_CROP_FILE.fullmatch, list_names(folder)))
             last_index = dict(sorted((int(match[1]), int(match[2])) for match in matches))

@@ -5,10 +5,10 @@ from pathlib import Path, PurePosixPath
 
 from ...core.errors import InputError
 from ...datasets.provenance import BATCH_RECORDS, RECORD_NAME, ExportFacts, read_record
-from ...io.files import LOG_FOLDER, STATE_FOLDER, is_litter, tree_sha256
+from ...io.files import LOG_FOLDER, STATE_FOLDER, is_os_metadata, tree_sha256
 from ...io.records import convert
 from ...jobs.progress import Counter, Progress
-from ...jobs.staged import RESTORE_RECORD, BatchRecord
+from ...jobs.staged_output import RESTORE_RECORD, BatchRecord
 from ..findings import CheckResult, Finding, finding
 
 _CHECKED_BY_CONTENT = ("bop", "bop-challenge", "pack", "tracks")
@@ -59,7 +59,7 @@ def _other_files(root: Path, listed: set[str]) -> Iterator[Finding]:
     for path in sorted(root.rglob("*")):
         name = path.relative_to(root).as_posix()
         parts = PurePosixPath(name).parts
-        if path.is_dir() or is_litter(path.name) or parts[0] in (STATE_FOLDER, LOG_FOLDER, RECORD_NAME):
+        if path.is_dir() or is_os_metadata(path.name) or parts[0] in (STATE_FOLDER, LOG_FOLDER, RECORD_NAME):
             continue
         if path.suffix == ".cache":  # Ultralytics leaves these, and renews them itself
             continue

@@ -5,11 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...core.mesh import Mesh
+from ...core.mesh import Mesh, has_far_origin, origin_distance
 from ...datasets.bop.models import INFO_NAME, MeshFile, Models
-from ...models.declared import false_symmetries
-from ...models.origin import has_far_origin, origin_distance
-from ...models.symmetries import Symmetries
+from ...models.symmetries import Symmetries, false_symmetries
 from ..findings import Finding, finding
 from .bop import relative
 

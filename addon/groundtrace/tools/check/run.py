@@ -7,16 +7,16 @@ from os import PathLike
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...core.phrases import count, flag
+from ...core.messages import count, flag
+from ...datasets.bop.coco_modal import modal_file
+from ...datasets.bop.dataset import Source
 from ...datasets.bop.layout import BopLayout, find_dataset
-from ...datasets.bop.logs import last_logged
-from ...datasets.bop.modal import modal_file
 from ...datasets.bop.models import INFO_NAME, Models
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.source import Source
+from ...datasets.bop.scene_log import last_logged
+from ...datasets.dataset import sampled_image_px
 from ...datasets.dump.dataset import selectable
 from ...datasets.dump.reader import find_dump, open_dump
-from ...datasets.image_sizes import sampled_image_px
 from ...datasets.options import Selection
 from ...io.files import list_names
 from ...jobs.journal import is_half_changed
@@ -25,15 +25,15 @@ from ...jobs.progress import Counter, Progress, silent
 from ..diagnose.causes import find_cause
 from ..findings import CheckResult, Finding, finding
 from ..options import CheckOptions
-from .archive import check_archive
 from .bop import StreamTask, check_stream, from_error, relative, with_cause
+from .deep import PixelFacts, check_pixels, pixel_tasks
 from .dump import check_dump
 from .evaluation import crop_findings, eval_model_findings, modal_findings, target_findings
 from .exports import check_export, is_plain_export
 from .models import model_findings
-from .pixels import PixelFacts, check_pixels, pixel_tasks
 from .splits import split_leaks
 from .tracks import check_sample, find_samples
+from .zip_archive import check_archive
 
 _JSON_BYTES_LIKE_ONE_IMAGE = 200_000  # checking so much of scene_gt.json takes as long as labelling an image
 _CAUSES = ("pose-convention", "depth-scale", "image-size")

@@ -6,9 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...datasets.dump.reader import stored_hash
-from ...datasets.tracks.rule import Rule, project
-from ...datasets.tracks.sample import SAMPLE_FILE, TrackSample
-from ...io.files import file_sha256, is_litter
+from ...datasets.track_sample import SAMPLE_FILE, Rule, TrackSample, project
+from ...io.files import file_sha256, is_os_metadata
 from ..findings import CheckResult, Finding, finding
 
 _TRACKS_FILE = "tracks3d.npz"
@@ -40,7 +39,7 @@ def _mismatch(file: str, message: str, time: int | None = None) -> Finding:
 
 def _files(sample: TrackSample) -> Iterator[Finding]:
     listed = sample.meta["files_sha256"]
-    files = (path for path in sample.root.rglob("*") if path.is_file() and not is_litter(path.name))
+    files = (path for path in sample.root.rglob("*") if path.is_file() and not is_os_metadata(path.name))
     present = {path.relative_to(sample.root).as_posix() for path in files}
     for name in sorted((present | listed.keys()) - {SAMPLE_FILE}):
         if name not in listed:

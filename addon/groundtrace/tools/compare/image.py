@@ -8,17 +8,17 @@ from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 
+from ...core.lens_remap import border_of
 from ...core.mask import EMPTY, Mask
 from ...core.poses import Floats, angle_between_deg, pose
-from ...core.remap import border_of
 from ...datasets.bop.coco import Annotation, coco_box
-from ...datasets.bop.info import INFO_KEYS
+from ...datasets.bop.gt_info import INFO_KEYS
 from ...datasets.bop.scene import DepthFile
-from ...datasets.bop.stored import StoredImage, annotations_by_index
+from ...datasets.bop.stored_image import StoredImage, annotations_by_index
 from ...datasets.image import Image
 from ...io.files import file_sha256
 from ...io.images import read_channel, read_rgb
-from ..diagnose.fitting import Fit, differing_px, fit_profile, row_fits, shift_px, slack_px
+from ..diagnose.mask_profile import ProfileFit, differing_px, fit_profile, row_fits, shift_px, slack_px
 
 Aspect = Literal["poses", "intrinsics", "images", "depth", "masks", "gt_info", "coco"]
 # Blender works in float32, and datasets are often written with few decimals.
@@ -80,7 +80,7 @@ class ComparedImage:
         return self.stored.read_masks(self.stored.visible_files)
 
     @cached_property
-    def fit(self) -> Fit | None:
+    def fit(self) -> ProfileFit | None:
         return fit_profile(self.image, self.full, self.visible, self.delta_mm) if self.image else None
 
     def seen(self, index: int) -> bool | None:

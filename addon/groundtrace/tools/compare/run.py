@@ -12,16 +12,16 @@ import numpy as np
 
 from ...core.camera import Box
 from ...core.errors import InputError
-from ...core.phrases import flag
+from ...core.messages import flag
 from ...core.poses import METRES_PER, pose
-from ...datasets.bop.encoding import read_mask
+from ...datasets.bop.dataset import Source
+from ...datasets.bop.image_files import read_mask
 from ...datasets.bop.layout import BopLayout, Stream, find_dataset
-from ...datasets.bop.logs import last_logged
 from ...datasets.bop.models import Models, find_models
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.source import Source
-from ...datasets.bop.stored import StoredImage, read_coco
-from ...datasets.image_sizes import sampled_image_px
+from ...datasets.bop.scene_log import last_logged
+from ...datasets.bop.stored_image import StoredImage, read_coco
+from ...datasets.dataset import sampled_image_px
 from ...io.files import require_new_folder, write_whole
 from ...io.images import encode_png, image_size, read_rgb
 from ...jobs.pool import Workers, open_pool

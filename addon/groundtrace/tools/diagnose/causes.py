@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.phrases import command, flag
+from ...core.messages import command, flag
+from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.source import SceneSource
-from ...datasets.bop.units import UnitError, require_plausible_units
-from . import estimates
+from ...datasets.bop.unit_check import UnitError, require_plausible_units
+from . import depth_estimates
 from .corrections import POSE_CONVENTIONS, Correction
-from .image_size import SizeSuspicion, depth_size, likely_scales, suspect_resizing
-from .witnesses import BoxWitness, DepthWitness, Testimony, Witness, Witnesses, testimony_of
+from .image_size import ResizeEvidence, depth_size, likely_scales, resize_evidence
+from .pose_scores import BoxScorer, DepthScorer, PoseScorer, PoseScorers, PoseScores, scores_of
 
 _IMAGES_LOOKED_AT = 3
 _MOST_IMAGES = 12  # when more are needed to meet every object
@@ -53,11 +53,11 @@ class Cause:
         return InputError(self.path, self.message, self.remedy + _TRUST + ". Nothing was changed")
 
 
-def require_no_cause(source: SceneSource, trust_poses: bool, suspects: Sequence[int] = ()) -> None:
+def require_no_cause(source: SceneSource, trust_poses: bool, flagged: Sequence[int] = ()) -> None:
     """Raises InputError if the scene's units are wrong or, unless its poses are trusted, a cause is found."""
     cause = cause_behind_units(source, trust_poses)
     if cause is None and not trust_poses:
-        cause = find_cause(source, suspects)
+        cause = find_cause(source, flagged)
     if cause:
         raise cause.refusal()
 
@@ -91,12 +91,12 @@ def _distance_m(source: SceneSource) -> float:
     return float(np.median([np.linalg.norm(pose[:3, 3]) for pose in poses]))
 
 
-def sample_of(scene: Scene, suspects: Sequence[int] = ()) -> list[int]:
+def sample_of(scene: Scene, flagged: Sequence[int] = ()) -> list[int]:
     """A few images from all over the scene; or some of the suspects, which between them show every object."""
-    pool = list(suspects) or [i for i in scene.gt if i in scene.cameras and scene.gt[i]]
+    pool = list(flagged) or [i for i in scene.gt if i in scene.cameras and scene.gt[i]]
     chosen = pool[:: max(1, len(pool) // _IMAGES_LOOKED_AT)][:_IMAGES_LOOKED_AT]
-    met = {obj_id for image_id in chosen for obj_id in scene.poses(image_id).obj_ids} if suspects else set()
-    for image_id in suspects:
+    met = {obj_id for image_id in chosen for obj_id in scene.poses(image_id).obj_ids} if flagged else set()
+    for image_id in flagged:
         obj_ids = set(scene.poses(image_id).obj_ids)
         if len(chosen) < _MOST_IMAGES and not obj_ids <= met:
             chosen.append(image_id)
@@ -104,27 +104,27 @@ def sample_of(scene: Scene, suspects: Sequence[int] = ()) -> list[int]:
     return chosen
 
 
-def find_cause(source: SceneSource, suspects: Sequence[int] = ()) -> Cause | None:
+def find_cause(source: SceneSource, flagged: Sequence[int] = ()) -> Cause | None:
     """Looks for a mistake that runs through the scene. It reads a few depth images, and needs no OpenGL.
 
     Args:
         source: The scene.
-        suspects: Images that are known to be at odds with their poses. Without any, the search ends as soon
+        flagged: Images that are known to be at odds with their poses. Without any, the search ends as soon
             as a few images raise no doubt.
     """
-    image_ids = sample_of(source.scene, suspects)
+    image_ids = sample_of(source.scene, flagged)
     suspicion = _size_suspicion(source.scene)
-    reader = Witnesses(source)
-    by_depth = [witness for witness in map(reader.by_depth, image_ids) if witness]
-    witnesses: Sequence[Witness] = by_depth or [one for one in map(reader.by_boxes, image_ids) if one]
-    if witnesses:
-        stored = testimony_of(witnesses, Correction())
+    reader = PoseScorers(source)
+    by_depth = [scorer for scorer in map(reader.by_depth, image_ids) if scorer]
+    scorers: Sequence[PoseScorer] = by_depth or [one for one in map(reader.by_boxes, image_ids) if one]
+    if scorers:
+        stored = scores_of(scorers, Correction())
         if by_depth and not _raises_doubt(stored):
             suspicion = None
-        if suspects or _raises_doubt(stored):
-            candidates = list(_candidates(source, witnesses, by_depth, stored, suspicion))
-            if found := _best(witnesses, candidates, stored):
-                return _worded(source, witnesses[0], *found, stored)
+        if flagged or _raises_doubt(stored):
+            candidates = list(_candidates(source, scorers, by_depth, stored, suspicion))
+            if found := _best(scorers, candidates, stored):
+                return _worded(source, scorers[0], *found, stored)
     if suspicion:
         correction = Correction("resized", image_scale=suspicion.scale)
         return replace(
@@ -133,14 +133,14 @@ def find_cause(source: SceneSource, suspects: Sequence[int] = ()) -> Cause | Non
     return None
 
 
-def _size_suspicion(scene: Scene) -> SizeSuspicion | None:
+def _size_suspicion(scene: Scene) -> ResizeEvidence | None:
     """What the scene's first image suggests."""
     with suppress(InputError, StopIteration):
-        return suspect_resizing(scene, next(iter(scene.gt)))
+        return resize_evidence(scene, next(iter(scene.gt)))
     return None
 
 
-def _raises_doubt(stored: Testimony) -> bool:
+def _raises_doubt(stored: PoseScores) -> bool:
     holding = np.count_nonzero(stored.holds)
     refuted = np.count_nonzero(stored.is_refuted)
     return bool(holding <= _HOLDING_SHARE * stored.is_tested.sum() or refuted > _REFUTED_SHARE * holding)
@@ -148,35 +148,35 @@ def _raises_doubt(stored: Testimony) -> bool:
 
 def _candidates(
     source: SceneSource,
-    witnesses: Sequence[Witness],
-    by_depth: Sequence[DepthWitness],
-    stored: Testimony,
-    suspicion: SizeSuspicion | None,
+    scorers: Sequence[PoseScorer],
+    by_depth: Sequence[DepthScorer],
+    stored: PoseScores,
+    suspicion: ResizeEvidence | None,
 ) -> Iterator[Correction]:
     """Of two that fit equally well, the first is taken."""
     yield from (Correction(name) for name in POSE_CONVENTIONS)
     if suspicion:
         yield Correction("resized", image_scale=suspicion.scale)
-    if obj_ids := _right_ids(source, witnesses, stored):
+    if obj_ids := _right_ids(source, scorers, stored):
         yield Correction("swapped-ids", obj_ids=obj_ids)
     if by_depth:  # boxes may be left from before the images were resized, so they cannot tell the size
         scales = likely_scales(source.scene, next(iter(source.scene.gt)))
         yield from (Correction("resized", image_scale=scale) for scale in scales)
         yield Correction(depth_is_distance=True)
-        yield from estimates.depth_scales(by_depth)
-        yield from estimates.offsets(by_depth)
-        yield from estimates.lenses(by_depth)
+        yield from depth_estimates.depth_scales(by_depth)
+        yield from depth_estimates.offsets(by_depth)
+        yield from depth_estimates.lenses(by_depth)
 
 
-def _right_ids(source: SceneSource, witnesses: Sequence[Witness], stored: Testimony) -> dict[int, int]:
+def _right_ids(source: SceneSource, scorers: Sequence[PoseScorer], stored: PoseScores) -> dict[int, int]:
     """For each object whose model does not hold, the one that does."""
-    obj_ids = np.concatenate([witness.obj_ids for witness in witnesses])
+    obj_ids = np.concatenate([scorer.obj_ids for scorer in scorers])
     best = {obj_id: stored.of(obj_ids == obj_id) for obj_id in np.unique(obj_ids).tolist()}
-    doubted = [obj_id for obj_id, testimony in best.items() if _raises_doubt(testimony)]
+    doubted = [obj_id for obj_id, scores in best.items() if _raises_doubt(scores)]
     right_ids = {}
     for model in source.models.files if doubted else ():
         with suppress(InputError):  # a damaged mesh that the scene does not use
-            tried = testimony_of(witnesses, Correction(obj_ids=dict.fromkeys(doubted, model)))
+            tried = scores_of(scorers, Correction(obj_ids=dict.fromkeys(doubted, model)))
             for obj_id in doubted:
                 own = tried.of(obj_ids == obj_id)
                 is_better = own.score.sum() > best[obj_id].score.sum()
@@ -186,7 +186,7 @@ def _right_ids(source: SceneSource, witnesses: Sequence[Witness], stored: Testim
     return right_ids
 
 
-def _explains(corrected: Testimony, stored: Testimony) -> bool:
+def _explains(corrected: PoseScores, stored: PoseScores) -> bool:
     holding = np.count_nonzero(corrected.holds)
     mended = holding - np.count_nonzero(stored.holds)
     if not holding or mended < 0 or corrected.is_refuted.sum() > _STILL_REFUTED_SHARE * holding:
@@ -197,18 +197,18 @@ def _explains(corrected: Testimony, stored: Testimony) -> bool:
 
 
 def _best(
-    witnesses: Sequence[Witness], candidates: Sequence[Correction], stored: Testimony
-) -> tuple[Correction, Testimony] | None:
-    tried = [(correction, testimony_of(witnesses, correction)) for correction in candidates]
+    scorers: Sequence[PoseScorer], candidates: Sequence[Correction], stored: PoseScores
+) -> tuple[Correction, PoseScores] | None:
+    tried = [(correction, scores_of(scorers, correction)) for correction in candidates]
     correction, corrected = max(tried, key=lambda pair: pair[1].score.sum())
     if not _explains(corrected, stored):
         return None
     if correction.obj_ids and corrected.holds.sum() - stored.holds.sum() < 2:  # one may be chance
         return None
-    first = witnesses[0]
-    if isinstance(first, BoxWitness) and not first.has_models and corrected.holds.sum() < _FEWEST_ORIGINS:
+    first = scorers[0]
+    if isinstance(first, BoxScorer) and not first.has_models and corrected.holds.sum() < _FEWEST_ORIGINS:
         return None
-    if correction.convention in POSE_CONVENTIONS or not isinstance(first, DepthWitness):
+    if correction.convention in POSE_CONVENTIONS or not isinstance(first, DepthScorer):
         return correction, corrected
 
     is_fitted = correction.radial_k1 or any(correction.offset_m) or correction.depth_factor != 1
@@ -216,22 +216,22 @@ def _best(
     if is_fitted and not is_plain and corrected.holds.sum() < _FEWEST_FOR_AN_ESTIMATE:
         return None
     if any(correction.offset_m) or correction.depth_factor != 1:
-        poses_m = np.concatenate([witness.poses_m for witness in witnesses])
+        poses_m = np.concatenate([scorer.poses_m for scorer in scorers])
         distance_m = float(np.median(poses_m[corrected.holds, 2, 3]))
         moved_m = np.linalg.norm(correction.offset_m) + abs(1 / correction.depth_factor - 1) * distance_m
         if moved_m <= first.depth.bias_limit_m(distance_m):
             return None
     aside = replace(correction, offset_m=tuple(np.add(correction.offset_m, [_ASIDE_M, _ASIDE_M, 0])))
-    if _GAIN * testimony_of(witnesses, aside).score.sum() > corrected.score.sum():
+    if _GAIN * scores_of(scorers, aside).score.sum() > corrected.score.sum():
         return None
     return correction, corrected
 
 
 def _worded(
-    source: SceneSource, witness: Witness, correction: Correction, corrected: Testimony, stored: Testimony
+    source: SceneSource, scorer: PoseScorer, correction: Correction, corrected: PoseScores, stored: PoseScores
 ) -> Cause:
     stream = source.scene.stream
-    against = "the depth" if isinstance(witness, DepthWitness) else "their boxes"
+    against = "the depth" if isinstance(scorer, DepthScorer) else "their boxes"
     evidence = (
         f"with that undone, {corrected.holds.sum()} of {corrected.is_tested.sum()} sampled poses"
         f" fit {against}, and {stored.holds.sum()} do now"
@@ -270,10 +270,10 @@ def _worded(
         mistake = "the depth images hold the distance along each ray, and BOP's hold z"
         remedy = "Convert them to planar depth"
     else:
-        assert isinstance(witness, DepthWitness)
+        assert isinstance(scorer, DepthScorer)
         code = "depth-scale"
         path = stream.camera_file
-        scale = 1000 * witness.depth.step_m
+        scale = 1000 * scorer.depth.step_m
         right = scale * correction.depth_factor
         mistake = f"depth_scale is {scale:g}, and the depth meets the models at {right:.4g}"
         if correction.convention is None:

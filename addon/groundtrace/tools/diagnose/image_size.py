@@ -7,9 +7,9 @@ import numpy as np
 
 from ...core.camera import Camera
 from ...core.errors import InputError
-from ...datasets.bop.info import Rows
+from ...datasets.bop.gt_info import Rows
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.stored import read_coco
+from ...datasets.bop.stored_image import read_coco
 from ...io.images import image_size
 
 _USUAL_SCALES = (1 / 8, 1 / 4, 1 / 3, 2 / 5, 1 / 2, 2 / 3, 3 / 4, 4 / 5, 5 / 4, 4 / 3, 3 / 2, 2, 3, 4)
@@ -20,14 +20,14 @@ _FAR_FROM_CENTRE = 0.12
 _SAME_SCALE = 0.12  # by which the principal point's two coordinates may differ on the scale
 
 
-class SizeSuspicion(NamedTuple):
+class ResizeEvidence(NamedTuple):
     scale: tuple[float, float]
     """The images' size over the size that cam_K is for."""
     evidence: str
     is_certain: bool
 
 
-def suspect_resizing(scene: Scene, image_id: int) -> SizeSuspicion | None:
+def resize_evidence(scene: Scene, image_id: int) -> ResizeEvidence | None:
     """Looks at the principal point and, if that is off centre, at the sizes that other files state."""
     camera = scene.camera(image_id)
     size = camera.width, camera.height
@@ -37,7 +37,7 @@ def suspect_resizing(scene: Scene, image_id: int) -> SizeSuspicion | None:
     for name, stated in _stated_sizes(scene, image_id).items():
         if _off_centre(camera, stated) <= min(2 * _NEAR_CENTRE, off_centre / 2):
             scale = size[0] / stated[0], size[1] / stated[1]
-            return SizeSuspicion(scale, f"{name} and the principal point say so", is_certain=True)
+            return ResizeEvidence(scale, f"{name} and the principal point say so", is_certain=True)
 
     centred = np.maximum([2 * camera.cx + 1, 2 * camera.cy + 1], 1)
     across, down = np.log(np.divide(size, centred))
@@ -46,8 +46,8 @@ def suspect_resizing(scene: Scene, image_id: int) -> SizeSuspicion | None:
     usual = min(_USUAL_SCALES, key=lambda scale: abs(np.log(scale) - (across + down) / 2))
     visible = Rows.of(scene.info.rows(image_id) if image_id in scene.info else []).visible
     if (visible[:, 2:] > size).any():
-        return SizeSuspicion((usual, usual), "visible boxes reach beyond the image", is_certain=True)
-    return SizeSuspicion(
+        return ResizeEvidence((usual, usual), "visible boxes reach beyond the image", is_certain=True)
+    return ResizeEvidence(
         (usual, usual), "the principal point is the centre of such an image", is_certain=False
     )
 

@@ -11,13 +11,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from ...core.mask import Mask
-from ...core.phrases import command, flag
+from ...core.messages import command, flag
 from ...core.poses import Floats
 from ...datasets.bop.coco import Annotation, coco_box
-from ...datasets.bop.info import Rows, edges_of
-from ...datasets.bop.stored import StoredImage
-from .alignment import COST_ROUNDING, Assignment, complete_out_of_order, in_order
-from .outlines import Outline, mask_misfit
+from ...datasets.bop.gt_info import Rows, edges_of
+from ...datasets.bop.stored_image import StoredImage
+from .assignment import COST_ROUNDING, Assignment, complete_out_of_order, in_order
+from .projections import Projection, mask_misfit
 
 # Costs are in pixels of misfit. Leaving a visible thing unpaired costs more than any possible pairing.
 _VISIBLE_UNPAIRED = 1e6
@@ -60,19 +60,19 @@ def close_counts(a: float, b: float) -> bool:
 @dataclass(frozen=True)
 class LabelEvidence:
     stored: StoredImage
-    outlines: list[Outline]
+    outlines: list[Projection]
     rows: Rows
     full: dict[int, Mask] | None
     visible: dict[int, Mask] | None
 
     @classmethod
-    def read(cls, stored: StoredImage, outlines: list[Outline]) -> "LabelEvidence":
+    def read(cls, stored: StoredImage, outlines: list[Projection]) -> "LabelEvidence":
         masks = stored.read_masks(stored.full_files), stored.read_masks(stored.visible_files)
         return cls(stored, outlines, Rows.of(stored.info_rows or []), *masks)
 
 
 @dataclass(frozen=True)
-class Reading:
+class LabelMatch:
     """For each pose that has one, the index of its row and of its two masks."""
 
     evidence: LabelEvidence
@@ -134,7 +134,7 @@ class Reading:
         return all(assignment == identity and length == len(identity) for assignment, length in self._lists())
 
     @property
-    def is_wild(self) -> bool:
+    def mostly_unmatched(self) -> bool:
         """Whether most of the visible rows, and more than one, belong to none of the poses."""
         visible_rows = set(np.flatnonzero(~self.evidence.rows.empty).tolist())
         unused = len(visible_rows - set(self.row.values()))
@@ -217,7 +217,7 @@ def _cost_table(poses: int, labels: Sequence[int], misfit: Callable[[int, int], 
     return np.array(table).reshape(poses, len(labels))
 
 
-def reconcile(evidence: LabelEvidence) -> Reading:
+def reconcile(evidence: LabelEvidence) -> LabelMatch:
     """Assigns the full masks to the poses, then the visible masks, and then the rows."""
     outlines = evidence.outlines
     full_masks = evidence.full or {}
@@ -243,8 +243,8 @@ def reconcile(evidence: LabelEvidence) -> Reading:
     costs = _cost_table(len(outlines), sorted(visible_masks), visible_misfit)
     visible = _assign_masks(evidence, visible_masks, costs, likeliest, "mask_visib")
 
-    masks_only = Reading(evidence, {}, full, visible)
-    return Reading(evidence, _assign_rows(masks_only), full, visible)
+    masks_only = LabelMatch(evidence, {}, full, visible)
+    return LabelMatch(evidence, _assign_rows(masks_only), full, visible)
 
 
 def _assign_masks(
@@ -299,7 +299,7 @@ def _assign_masks(
     return assignment
 
 
-def _assign_rows(reading: Reading) -> Assignment:
+def _assign_rows(reading: LabelMatch) -> Assignment:
     """Assigns the info rows, given a reading whose masks are assigned."""
     rows = reading.evidence.rows
     poses = reading.poses
@@ -326,7 +326,7 @@ def _assign_rows(reading: Reading) -> Assignment:
     return assignment
 
 
-def _require_row_can_go(reading: Reading, assignment: Assignment, j: int) -> None:
+def _require_row_can_go(reading: LabelMatch, assignment: Assignment, j: int) -> None:
     """Raises `UnsettledError` if row `j`, which is visible and fits no pose, may be a real object's."""
     rows = reading.evidence.rows
     if any(np.array_equal(rows.visible[j], rows.visible[other]) for other in assignment.values()):
@@ -345,7 +345,7 @@ def _require_row_can_go(reading: Reading, assignment: Assignment, j: int) -> Non
         raise UnsettledError(f"row {j} describes a visible object that has no pose", _RESTORE_POSE)
 
 
-def _row_misfit(reading: Reading, pose: int, j: int) -> float:
+def _row_misfit(reading: LabelMatch, pose: int, j: int) -> float:
     """How far, in pixels, row `j` is from describing the pose; `inf` if it cannot."""
     rows = reading.evidence.rows
     outline = reading.evidence.outlines[pose]
@@ -382,7 +382,7 @@ def _row_misfit(reading: Reading, pose: int, j: int) -> float:
     return float(np.nanmean(apart_px)) / 2 if np.fmin.reduce(apart_px) <= _BOX_PX else np.inf
 
 
-def _empty_row_misfit(rows: Rows, j: int, outline: Outline, full: Mask | None) -> float:
+def _empty_row_misfit(rows: Rows, j: int, outline: Projection, full: Mask | None) -> float:
     """The misfit of a row with nothing visible, by its silhouette's count: hidden, or out of view."""
     count_all = rows.count_all[j]
     count_valid = rows.count_valid[j]

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.phrases import command, count
+from ...core.messages import command, count
+from ...datasets.bop.dataset import SceneSource, Source
 from ...datasets.bop.layout import Stream
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.source import SceneSource, Source
 from ...datasets.bop.writer import ImageEntries, write_scene
-from ...jobs.change import Change
+from ...jobs.journal import Change
 from ..diagnose.causes import find_cause
 from ..diagnose.corrections import POSE_CONVENTIONS, Correction
+from ..diagnose.flagged_images import FlaggedImages
 from ..diagnose.image_size import contradicts_root_camera
-from ..diagnose.suspects import Suspects
-from ..diagnose.witnesses import Testimony, Witnesses
+from ..diagnose.pose_scores import PoseScorers, PoseScores
 from ..options import Convention
 
 _CLEAR_GAIN = 0.05  # in an image's score: a twentieth of one instance's probes
@@ -48,8 +48,8 @@ def plan_convention(task: tuple[Source, Stream, Convention]) -> ConventionPlan:
 def _plan(source: SceneSource, convention: Convention, plan: ConventionPlan) -> None:
     """Tries the correction on every image, against its depth or else its boxes."""
     scene = source.scene
-    witnesses = Witnesses(source)
-    if (correction := _correction(source, witnesses, convention)) is None:
+    scorers = PoseScorers(source)
+    if (correction := _correction(source, scorers, convention)) is None:
         return
     plan.correction = correction
     better: list[int] = []
@@ -58,26 +58,26 @@ def _plan(source: SceneSource, convention: Convention, plan: ConventionPlan) -> 
     boxes_are_stale = False
     verified_ids: set[int] = set()
     for image_id in scene.gt:
-        by_boxes = witnesses.by_boxes(image_id)
+        by_boxes = scorers.by_boxes(image_id)
         # Boxes that were not resized with the images side with the old cam_K.
-        if witness := witnesses.by_depth(image_id) or (None if convention == "resized" else by_boxes):
-            corrected = witness.testify(correction)
-            verified_ids.update(compress(witness.obj_ids, corrected.holds))
-            gain = corrected.score.sum() - witness.testify(Correction()).score.sum()
+        if scorer := scorers.by_depth(image_id) or (None if convention == "resized" else by_boxes):
+            corrected = scorer.score(correction)
+            verified_ids.update(compress(scorer.obj_ids, corrected.holds))
+            gain = corrected.score.sum() - scorer.score(Correction()).score.sum()
             if gain < -_CLEAR_GAIN:
                 worse.append(image_id)
                 continue
             if gain > _CLEAR_GAIN:
                 better.append(image_id)
                 results.append(corrected)
-        if by_boxes and by_boxes.has_models and by_boxes.testify(correction).is_refuted.any():
+        if by_boxes and by_boxes.has_models and by_boxes.score(correction).is_refuted.any():
             boxes_are_stale = True
 
     if worse and not better:
         return
     untold = sorted(set(scene.gt).difference(better, worse))
     if better:
-        _require_mended(scene, convention, Testimony.joined(results))
+        _require_mended(scene, convention, PoseScores.joined(results))
     label = scene.stream.label
     plan.images = better if worse else list(scene.gt)
     if worse:
@@ -109,23 +109,23 @@ def _caveats(source: SceneSource, convention: Convention, verified_ids: set[int]
             yield f"no image settles these ids, which were kept: {', '.join(map(str, unverified))}"
 
 
-def _correction(source: SceneSource, witnesses: Witnesses, convention: Convention) -> Correction | None:
+def _correction(source: SceneSource, scorers: PoseScorers, convention: Convention) -> Correction | None:
     """What the convention means for this scene, or None if it has a size that the scene does not show."""
     if convention in POSE_CONVENTIONS:
         return Correction(convention)
-    suspects = []
+    flagged = []
     for image_id in source.scene.gt:  # the mistake may concern only a few of them
-        if witness := witnesses.by_depth(image_id) or witnesses.by_boxes(image_id):
-            stored = witness.testify(Correction())
+        if scorer := scorers.by_depth(image_id) or scorers.by_boxes(image_id):
+            stored = scorer.score(Correction())
             if stored.is_refuted.any() or (stored.is_tested.any() and not stored.holds.any()):
-                suspects.append(image_id)
-    cause = find_cause(source, suspects) or find_cause(source) or Suspects.of(source).cause(source)
+                flagged.append(image_id)
+    cause = find_cause(source, flagged) or find_cause(source) or FlaggedImages.of(source).cause(source)
     if cause and cause.correction.convention != convention:
         raise InputError(cause.path, cause.message, cause.remedy + ". Nothing was changed")
     return cause.correction if cause else None
 
 
-def _require_mended(scene: Scene, convention: Convention, corrected: Testimony) -> None:
+def _require_mended(scene: Scene, convention: Convention, corrected: PoseScores) -> None:
     holding = int(corrected.holds.sum())
     refuted = int(corrected.is_refuted.sum())
     if not holding or refuted > _STILL_REFUTED_SHARE * holding:

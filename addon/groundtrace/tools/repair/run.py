@@ -9,19 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
-from ...core.phrases import command, count, flag
+from ...core.messages import command, count, flag
+from ...datasets.bop.dataset import Source
 from ...datasets.bop.layout import BopLayout, Stream, find_dataset
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.source import Source
-from ...jobs.change import Editor
-from ...jobs.journal import require_whole
+from ...jobs.journal import Editor, require_whole
 from ...jobs.pool import Pool, Workers, open_pool
 from ...jobs.progress import Counter, Progress, silent
-from ..editing import editable_streams, open_editor, open_for_editing, sensor_disagreement
+from ..edit_dataset import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from ..options import Convention, RepairOptions
 from .convention import plan_convention, stage_convention
-from .edit import stage_repair
-from .plan import ScenePlan, plan_scene
+from .scene import ScenePlan, plan_scene, stage_repair
 
 _IMAGES_LIKE_A_SCENE = 8  # planning a scene takes at least as long as labelling so many images
 _MOST_IMAGES_OPENED = 1000  # opening every mask of so many takes about a minute
@@ -99,7 +97,7 @@ def repair(
         pool = stack.enter_context(
             open_pool(workers, len(found.select(options.selection)) * _IMAGES_LIKE_A_SCENE)
         )
-        repairing = _Repairing(found, source, editable, editor, pool, progress, result)
+        repairing = _RepairJob(found, source, editable, editor, pool, progress, result)
         if options.convention:
             result.notes += spared_notes
             repairing.undo_convention(options.convention)
@@ -109,7 +107,7 @@ def repair(
 
 
 @dataclass(frozen=True)
-class _Repairing:
+class _RepairJob:
     """One run. Every scene is planned before the first is changed."""
 
     dataset: BopLayout

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
-from ...core.phrases import flag
+from ...core.messages import flag
 from ...core.poses import Unit
 from ...datasets.options import Selection
 from ...io.files import write_whole
@@ -17,11 +17,10 @@ from ..check.tracks import find_samples
 from ..findings import CheckResult
 from ..options import CheckOptions
 from . import page
-from .against import compare_with_real
-from .choosing import group_findings, order_pictures
 from .clips import played_clips
-from .gallery import make_pictures
-from .measuring import open_real
+from .domain_gap import compare_with_real
+from .gallery import group_findings, make_pictures, order_pictures
+from .image_statistics import open_real
 from .scenes import ReportedDataset
 from .statistics import count_instances
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 
-from ...datasets.tracks.sample import TrackSample
-from .embedding import photo_url
+from ...datasets.track_sample import TrackSample
+from .data_urls import photo_url
 
 # These keep the page at a few megabytes.
 _MOST_CLIPS = 3

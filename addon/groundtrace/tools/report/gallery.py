@@ -1,10 +1,11 @@
-"""Makes the pictures: images with their labels, as layers that the page can switch on and off."""
+"""Chooses the findings and images that the page shows, the worst first, and makes their layered pictures."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
-from typing import NamedTuple
+from itertools import count, groupby
+from typing import NamedTuple, get_args
 
 import numpy as np
 import PIL.Image
@@ -13,21 +14,104 @@ from ...core.camera import Box
 from ...core.errors import InputError
 from ...core.mask import EMPTY, Mask
 from ...core.poses import transform
+from ...datasets.dataset import spread
 from ...datasets.image import Image, Instance
 from ...io.images import read_rgb
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
 from ..contact_sheet import class_color
-from .choosing import PictureOrder
-from .embedding import PICTURE_PX, depth_url, overlay_url, photo_url
-from .marks import FaultMarker, FaultMarks
-from .scenes import ImagePlace, ReportedDataset, ReportScene
+from ..findings import CheckResult, Finding, Severity
+from .data_urls import PICTURE_PX, depth_url, overlay_url, photo_url
+from .fault_marks import FaultMarker, FaultMarks
+from .scenes import ABOUT_A_SCENE, DISTRACTORS, ImagePlace, ReportedDataset, ReportScene
+from .statistics import DatasetFigures
+
+# A picture takes up to 130 kB, so these keep the page under 25 MB however large the dataset is.
+_MOST_LISTED = 20
+_MOST_FINDING_PICTURES = 100
+_MOST_HIDDEN_PICTURES = 12
+_SPREAD_PICTURES = 36
 
 _MASK_OPACITY = 60
 _AXIS_PER_DIAGONAL = 0.4
 _CLOSE_UP_PX = 280
 _MOST_BOXES = 150  # a browser grows slow with tens of thousands of shapes on one page
 _PICTURES_PER_TASK = 12
+
+
+class ListedFinding(NamedTuple):
+    number: int
+    """Unique on the page."""
+    finding: Finding
+    place: ImagePlace | None
+
+
+class FindingGroup(NamedTuple):
+    """The findings of one code and severity."""
+
+    severity: Severity
+    code: str
+    total: int
+    listed: list[ListedFinding]
+
+
+@dataclass
+class PictureOrder:
+    place: ImagePlace
+    findings: list[ListedFinding] = field(default_factory=list)
+    hidden: dict[int, float] = field(default_factory=dict)
+    """The classes whose least visible instance is in this image, with its visible fraction."""
+
+
+def group_findings(result: CheckResult, dataset: ReportedDataset | None) -> list[FindingGroup]:
+    """The gravest first. With many groups each lists fewer, so that every listed finding has its picture."""
+    members = defaultdict(list)
+    for found in result.findings:
+        members[found.severity, found.code].append(found)
+    place_of = dataset.place_of if dataset else lambda found: None
+    pictured = [len(group) for group in members.values() if place_of(group[0]) or place_of(group[-1])]
+    most = _MOST_LISTED
+    while most > 1 and sum(min(size, most) for size in pictured) > _MOST_FINDING_PICTURES:
+        most -= 1
+
+    groups = []
+    numbers = count()
+    for severity, code in sorted(members, key=lambda key: _rank(*key)):
+        group = members[severity, code]
+        listed = [ListedFinding(next(numbers), found, place_of(found)) for found in spread(group, most)]
+        groups.append(FindingGroup(severity, code, len(group), listed))
+    return groups
+
+
+def _rank(severity: Severity, code: str) -> tuple[int, bool, bool, bool]:
+    """Causes come before their symptoms, whose remedies would do harm if they were followed first."""
+    is_a_wrong_pose = code == "pose-against-depth"
+    is_a_bare_symptom = code == "count-mismatch"
+    return (
+        get_args(Severity).index(severity),
+        code not in ABOUT_A_SCENE,
+        not is_a_wrong_pose,
+        is_a_bare_symptom,
+    )
+
+
+def order_pictures(groups: list[FindingGroup], figures: DatasetFigures) -> list[PictureOrder]:
+    """The images with findings, then those with a class's least visible instance, then a spread of all."""
+    orders: dict[ImagePlace, PictureOrder] = {}
+
+    def order_of(place: ImagePlace) -> PictureOrder:
+        return orders.setdefault(place, PictureOrder(place))
+
+    for group in groups:
+        for listed in group.listed:
+            if listed.place:
+                order_of(listed.place).findings.append(listed)
+    hidden = [(one, class_id) for class_id, one in figures.most_hidden.items() if class_id != DISTRACTORS]
+    for one, class_id in sorted(hidden)[:_MOST_HIDDEN_PICTURES]:
+        order_of(one.place).hidden[class_id] = one.visib_fract
+    for place in spread(figures.places, _SPREAD_PICTURES):
+        order_of(place)
+    return list(orders.values())
 
 
 class PictureLabel(NamedTuple):
@@ -117,7 +201,7 @@ def _add_labels(picture: LayeredPicture, scene: ReportScene, image: Image) -> No
     """A dataset without masks still has the boxes and counts of its rows."""
     image_id = picture.order.place.image_id
     row_boxes = scene.row_boxes(image_id, visible=True)
-    stated = scene.sightings(image_id, may_draw=False)
+    stated = scene.instance_statistics(image_id, may_draw=False)
     layers = []
     for instance, mask in _visible_masks(image):
         index = instance.index

@@ -15,14 +15,14 @@ import msgspec
 import numpy as np
 
 from ...core.camera import Box
+from ...core.messages import count
 from ...core.options import every_option
-from ...core.phrases import count
 from ...core.poses import Floats
 from ..contact_sheet import class_color
 from ..findings import KINDS, Finding
 from ..options import CheckOptions
 from . import statistics
-from .embedding import png_url
+from .data_urls import png_url
 from .scenes import ABOUT_A_SCENE, DISTRACTORS
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -19,10 +19,10 @@ from ...core.camera import Box
 from ...core.errors import InputError
 from ...core.mask import EMPTY, Mask
 from ...core.poses import METRES_PER, Bools, Floats, Ints
-from ...datasets.bop.info import Rows
+from ...datasets.bop.dataset import SceneSource, Source
+from ...datasets.bop.gt_info import Rows
 from ...datasets.bop.layout import Stream, find_dataset
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.source import SceneSource, Source
 from ...datasets.dump.dataset import DumpScene, selected_scenes, selected_sensors
 from ...datasets.dump.reader import Dump, find_dump, open_dump
 from ...datasets.image import Image
@@ -31,7 +31,7 @@ from ...io.images import read_channel
 from ..check.bop import MARGIN_PX, relative
 from ..diagnose.causes import find_cause, sample_of
 from ..diagnose.reconcile import UnsettledError
-from ..diagnose.survey import Survey
+from ..diagnose.scene_scan import SceneScan
 from ..findings import Finding
 
 DISTRACTORS = -1
@@ -46,7 +46,7 @@ class ImagePlace(NamedTuple):
     image_id: int
 
 
-class Sightings(NamedTuple):
+class InstanceStatistics(NamedTuple):
     """Instances, as one array for each property. A count is NaN where it is not known."""
 
     class_ids: Ints
@@ -59,11 +59,11 @@ class Sightings(NamedTuple):
         return np.minimum(self.visible_px / np.maximum(self.whole_px, 1), 1)
 
     @staticmethod
-    def joined(parts: Iterable["Sightings"]) -> "Sightings":
-        return Sightings(*map(np.concatenate, zip(*parts, strict=True)))
+    def joined(parts: Iterable["InstanceStatistics"]) -> "InstanceStatistics":
+        return InstanceStatistics(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def where(self, is_wanted: Bools) -> "Sightings":
-        return Sightings._make(column[is_wanted] for column in self)
+    def where(self, is_wanted: Bools) -> "InstanceStatistics":
+        return InstanceStatistics._make(column[is_wanted] for column in self)
 
 
 class ReportScene(ABC):
@@ -82,7 +82,7 @@ class ReportScene(ABC):
     def image(self, image_id: int) -> Image: ...
 
     @abstractmethod
-    def sightings(self, image_id: int, *, may_draw: bool) -> Sightings: ...
+    def instance_statistics(self, image_id: int, *, may_draw: bool) -> InstanceStatistics: ...
 
     def has_masks(self) -> bool:
         return True
@@ -91,7 +91,7 @@ class ReportScene(ABC):
         """The boxes that scene_gt_info.json states, by instance."""
         return {}
 
-    def suspects(self, found: Finding) -> list[int]:
+    def flagged(self, found: Finding) -> list[int]:
         """The instances at fault, for a finding that names a whole image."""
         return []
 
@@ -121,8 +121,8 @@ class BopReportScene(ReportScene):
         return self.source.for_scene(Scene(self.stream))
 
     @cached_property
-    def _survey(self) -> Survey:
-        return Survey(self._reader, MARGIN_PX)
+    def _survey(self) -> SceneScan:
+        return SceneScan(self._reader, MARGIN_PX)
 
     @cached_property
     def _info_is_readable(self) -> bool:
@@ -154,12 +154,14 @@ class BopReportScene(ReportScene):
                     return Rows.of(rows)
         return Rows.of([{}] * poses)
 
-    def sightings(self, image_id: int, *, may_draw: bool) -> Sightings:
+    def instance_statistics(self, image_id: int, *, may_draw: bool) -> InstanceStatistics:
         """From the JSON alone: opening every mask of a large dataset would take hours."""
         poses = self._reader.scene.poses(image_id)
         poses_m = poses.scaled(METRES_PER[self._reader.pose_unit])
         rows = self._rows(image_id)
-        return Sightings(np.array(poses.obj_ids, dtype=int), poses_m, rows.count_visible, rows.count_all)
+        return InstanceStatistics(
+            np.array(poses.obj_ids, dtype=int), poses_m, rows.count_visible, rows.count_all
+        )
 
     def row_boxes(self, image_id: int, *, visible: bool) -> dict[int, Box]:
         rows = self._rows(image_id)
@@ -170,10 +172,10 @@ class BopReportScene(ReportScene):
                 boxes[index] = Box(left, top, right + 1, bottom + 1)
         return boxes
 
-    def suspects(self, found: Finding) -> list[int]:
+    def flagged(self, found: Finding) -> list[int]:
         assert found.image is not None
         try:
-            reading = self._survey.read(self._survey.glance(found.image))
+            reading = self._survey.read(self._survey.json_check(found.image))
         except UnsettledError:
             return []
         if found.code == "stale-coco":
@@ -226,7 +228,7 @@ class DumpReportScene(ReportScene):
     def image(self, image_id: int) -> Image:
         return self.scene.image(image_id)
 
-    def sightings(self, image_id: int, *, may_draw: bool) -> Sightings:
+    def instance_statistics(self, image_id: int, *, may_draw: bool) -> InstanceStatistics:
         """A dump does not store the area of silhouettes, so counting pixels takes drawing them."""
         instances = self.image(image_id).instances
         class_ids = [DISTRACTORS if one.class_id is None else one.class_id for one in instances]
@@ -236,7 +238,7 @@ class DumpReportScene(ReportScene):
             for index, one in enumerate(instances if may_draw else ()):
                 assert one.masks
                 counts[index] = one.mask_visib.count, one.masks.silhouette_px(one.index)
-        return Sightings(np.array(class_ids, dtype=int), poses, counts[:, 0], counts[:, 1])
+        return InstanceStatistics(np.array(class_ids, dtype=int), poses, counts[:, 0], counts[:, 1])
 
 
 class ReportedDataset:

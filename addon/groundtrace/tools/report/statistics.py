@@ -9,10 +9,10 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.poses import Floats
+from ...datasets.dataset import spread
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
-from ..sampling import spread
-from .scenes import DumpReportScene, ImagePlace, ReportedDataset, ReportScene, Sightings
+from .scenes import DumpReportScene, ImagePlace, InstanceStatistics, ReportedDataset, ReportScene
 
 VISIBILITY_EDGES = np.linspace(0, 1, 11)
 SIZE_EDGES_PX = np.array([0, 8, 16, 32, 64, 128, 256, 512, np.inf])
@@ -42,11 +42,11 @@ class ClassFigures:
     views: Floats = field(default_factory=lambda: np.zeros(VIEW_GRID))
 
     @classmethod
-    def of(cls, sightings: Sightings) -> "ClassFigures":
-        is_measured = np.isfinite(sightings.visib_fract)
-        is_seen = is_measured & (sightings.visible_px > 0)
-        fractions = sightings.visib_fract[is_seen]
-        sizes_px = np.sqrt(sightings.visible_px[is_seen])
+    def of(cls, instance_statistics: InstanceStatistics) -> "ClassFigures":
+        is_measured = np.isfinite(instance_statistics.visib_fract)
+        is_seen = is_measured & (instance_statistics.visible_px > 0)
+        fractions = instance_statistics.visib_fract[is_seen]
+        sizes_px = np.sqrt(instance_statistics.visible_px[is_seen])
         return cls(
             instances=len(is_seen),
             measured=int(is_measured.sum()),
@@ -55,7 +55,7 @@ class ClassFigures:
             size_sum_px=float(sizes_px.sum()),
             visibility=np.histogram(fractions, VISIBILITY_EDGES)[0].astype(float),
             sizes=np.histogram(sizes_px, SIZE_EDGES_PX)[0].astype(float),
-            views=_views(sightings.camera_from_model[is_seen]),
+            views=_views(instance_statistics.camera_from_model[is_seen]),
         )
 
     def __add__(self, other: "ClassFigures") -> "ClassFigures":
@@ -125,11 +125,11 @@ def _count_scene(task: _CountingTask) -> DatasetFigures:
     by_image = {}
     for _, image_id in figures.places:
         with suppress(InputError):
-            by_image[image_id] = scene.sightings(image_id, may_draw=image_id in task.drawn_ids)
+            by_image[image_id] = scene.instance_statistics(image_id, may_draw=image_id in task.drawn_ids)
     if not by_image:
         return figures
 
-    columns = Sightings.joined(by_image.values())
+    columns = InstanceStatistics.joined(by_image.values())
     image_ids = np.repeat(list(by_image), [len(one.class_ids) for one in by_image.values()])
     for class_id in np.unique(columns.class_ids).tolist():
         is_member = columns.class_ids == class_id

@@ -8,23 +8,23 @@ import bpy
 from bpy.props import IntProperty, StringProperty
 
 from ....core.errors import GroundtraceError
-from ....core.phrases import count
+from ....core.messages import count
+from ..messages import refusal
 from ..properties import FRESH, DatasetProperty
 from ..state import full_path, reading_settings
-from ..wording import refusal
-from . import moves, presenting, stage, views
+from . import blender_scene, pose_edits, refresh, viewport
 
 
 def _show(operator: Any, context: Any, address: dict[str, Any], index: int = -1, **how: Any) -> set[str]:
     try:
-        shot = presenting.read(address, **how)
+        shot = refresh.read(address, **how)
     except (GroundtraceError, OSError) as failure:
         operator.report({"ERROR"}, "\n".join(refusal(failure)))
         return {"CANCELLED"}
-    way_back = None if context.scene == stage.find_scene() else views.way_back(context)
-    scene = presenting.present(shot, address, way_back)
-    stage.select_index(scene, index)
-    views.look_through_camera(context, scene)
+    way_back = None if context.scene == blender_scene.find_scene() else viewport.way_back(context)
+    scene = refresh.present(shot, address, way_back)
+    blender_scene.select_index(scene, index)
+    viewport.look_through_camera(context, scene)
     return {"FINISHED"}
 
 
@@ -34,7 +34,7 @@ class _LeavesImage:
     bl_options = {"UNDO", "INTERNAL"}
 
     def invoke(self: Any, context: Any, event: Any) -> set[str]:
-        if not (moved := moves.moved_models()):
+        if not (moved := pose_edits.moved_models()):
             return self.execute(context)
         return context.window_manager.invoke_confirm(
             self,
@@ -49,7 +49,7 @@ class _LeavesImage:
 class _WhileInspecting(_LeavesImage):
     @classmethod
     def poll(cls, context: Any) -> bool:
-        return stage.find_scene() is not None
+        return blender_scene.find_scene() is not None
 
 
 class InspectOperator(_LeavesImage, DatasetProperty, bpy.types.Operator):
@@ -149,7 +149,7 @@ class InspectStepOperator(_WhileInspecting, bpy.types.Operator):
         return f"Show the {'next' if properties.step > 0 else 'previous'} image"
 
     def execute(self, context: Any) -> set[str]:
-        return _show(self, context, presenting.shown_address(), step=self.step, or_next=True)
+        return _show(self, context, refresh.shown_address(), step=self.step, or_next=True)
 
 
 class DiscardPosesOperator(_WhileInspecting, bpy.types.Operator):
@@ -162,7 +162,7 @@ class DiscardPosesOperator(_WhileInspecting, bpy.types.Operator):
         return self.execute(context)
 
     def execute(self, context: Any) -> set[str]:
-        presenting.reload()
+        refresh.reload()
         return {"FINISHED"}
 
 
@@ -173,19 +173,19 @@ class InspectCloseOperator(_WhileInspecting, bpy.types.Operator):
     bl_label = "Close Inspection"
 
     def execute(self, context: Any) -> set[str]:
-        presenting.close()
+        refresh.close()
         return {"FINISHED"}
 
 
 def _chosen_model(window_manager: Any) -> int:
-    scene = stage.find_scene()
+    scene = blender_scene.find_scene()
     active = scene.view_layers[0].objects.active if scene else None
     return scene.collection.objects.find(active.name) if active else -1
 
 
 def _choose_model(window_manager: Any, index: int) -> None:
-    if (scene := stage.find_scene()) and 0 <= index < len(scene.collection.objects):
-        stage.select(scene, scene.collection.objects[index])
+    if (scene := blender_scene.find_scene()) and 0 <= index < len(scene.collection.objects):
+        blender_scene.select(scene, scene.collection.objects[index])
 
 
 class ModelChoice(bpy.types.PropertyGroup):

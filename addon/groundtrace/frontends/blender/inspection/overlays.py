@@ -10,8 +10,7 @@ from ....core.camera import Box, Camera
 from ....core.mesh import Mesh
 from ....core.poses import Floats, Ints
 from ....tools.contact_sheet import class_color
-from .shots import InspectedShot
-from .straightening import straightened
+from .image import InspectedImage, undistorted
 
 _MASK_ALPHA = 0.15
 _IMAGE_PX_PER_LINE_PX = 640
@@ -23,7 +22,7 @@ _SPAN_PERCENTILES = (2, 98)
 """The colours are spread over these, so that a few stray readings do not use them up."""
 
 
-def label_picture(shot: InspectedShot, *, masks: bool, boxes: bool) -> NDArray[np.float32]:
+def label_picture(shot: InspectedImage, *, masks: bool, boxes: bool) -> NDArray[np.float32]:
     """(H, W, 4) from 0 to 1: each instance's visible mask and box as they are stored, in its own colour."""
     whole = shot.camera.image
     picture = np.zeros((*whole.shape, 4), dtype=np.float32)
@@ -39,15 +38,15 @@ def label_picture(shot: InspectedShot, *, masks: bool, boxes: bool) -> NDArray[n
             box = Box(*shot.boxes.get(instance.index) or instance.mask_visib.box) & whole
             if box.area:
                 picture[box.within(whole)][_rim(np.ones(box.shape, dtype=bool), line_px)] = (*color, 1)
-    return straightened(picture, shot.camera)
+    return undistorted(picture, shot.camera)
 
 
-def straightened_photograph(shot: InspectedShot) -> NDArray[np.float32] | None:
+def undistorted_photograph(shot: InspectedImage) -> NDArray[np.float32] | None:
     """(H, W, 4) from 0 to 1. None without a lens, where Blender shows the image's file itself."""
     if shot.camera.lens is None or shot.picture is None:
         return None
     opaque = np.pad(shot.stored.rgb, [(0, 0), (0, 0), (0, 1)], constant_values=255)
-    return straightened(opaque / np.float32(255), shot.camera)
+    return undistorted(opaque / np.float32(255), shot.camera)
 
 
 def _rim(pixels: NDArray[np.bool_], width_px: int) -> NDArray[np.bool_]:

@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 
 from ....core.errors import GroundtraceError, GroundtraceWarning
-from ....core.phrases import phrase_to_json
+from ....core.messages import phrase_to_json
 from ....io.files import explain, read_json
-from ....jobs.events import EVENTS_VARIABLE, EventFile
-from ....synth.blender.capturing.targets import warn
+from ....jobs.progress import EVENTS_VARIABLE, EventFile
+from ....synth.capture.targets import warn
 from ..tasks import REQUEST_FILE, SceneCopy
 from .marked_scene import MarkedScene
 from .scene_capture import capture

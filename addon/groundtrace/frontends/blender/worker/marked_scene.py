@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import bpy
 
 from ....core.errors import InputError
-from ....synth.blender.capturing.targets import Target
-from ....synth.blender.reading.overrides import curves_of
-from ....synth.blender.reading.scenes import assemblies_of
+from ....synth.blender.overrides import curves_of
+from ....synth.capture.depsgraph.frames import assemblies_of
+from ....synth.capture.targets import Target
 from ....synth.recipe.schema import MAX_ACTORS
 from ..tasks import MarkedObject
 

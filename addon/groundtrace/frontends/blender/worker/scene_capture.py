@@ -15,12 +15,11 @@ from ....datasets.dump.reader import Dump
 from ....io.images import require_supported_size
 from ....jobs.pool import open_pool
 from ....jobs.progress import Counter, Progress
-from ....labelling.shipping import MeshShipper
-from ....synth.blender.capturing.dump_scene import add_scene, open_capture
-from ....synth.blender.capturing.targets import Target, require_labellable, warn
-from ....synth.blender.capturing.verifying import VerifiedFrame, Verifier
-from ....synth.blender.reading.cameras import image_size
-from ....synth.blender.reading.scenes import FrameReading, read_scene
+from ....synth.capture.depsgraph.frames import EvaluatedFrame, image_size, read_scene
+from ....synth.capture.dump_scene import add_scene, open_capture
+from ....synth.capture.targets import Target, require_labellable, warn
+from ....synth.capture.verify import VerifiedFrame, Verifier
+from ....verification.mesh_cache import MeshCache
 from ....version import __version__
 from ..tasks import cameras_of, frames_of
 from .marked_scene import MarkedScene
@@ -46,10 +45,10 @@ def capture(
     chosen = cameras_of(scene, cameras)
     frames = frames_of(scene)
     counter = Counter(progress, "Rendering", len(chosen) * len(frames))
-    readings: list[FrameReading] = []
+    readings: list[EvaluatedFrame] = []
     is_any_seen = False
     with open_pool(1, 1, isolated=True) as pool:
-        shipper = MeshShipper(scratch)
+        shipper = MeshCache(scratch)
         for camera in chosen:
             scene.camera = camera
             of_camera = read_scene([target.assembly for target in targets], frames, with_scenery=True)
@@ -123,8 +122,8 @@ def _metres_per_unit(scene: Any) -> float:
 
 
 def _rendered(
-    readings: Sequence[FrameReading], scratch: Path, metres: float, progress: Progress
-) -> Iterator[tuple[FrameReading, VerifiedFrame, bytes]]:
+    readings: Sequence[EvaluatedFrame], scratch: Path, metres: float, progress: Progress
+) -> Iterator[tuple[EvaluatedFrame, VerifiedFrame, bytes]]:
     """The frames that wait in `scratch`, with the scene's unit of length turned into metres."""
 
     @cache

@@ -1,11 +1,11 @@
 import time
 from argparse import ArgumentParser, Namespace
 
-from ....core.phrases import count
+from ....core.messages import count
 from ....tools.annotate import annotate
 from ....tools.options import AnnotateOptions
 from ..arguments import add_dataset_to_change, add_options, add_workers, options_from, workers_from
-from ..printing import by_reason, print_fields, print_notes, progress_bar
+from ..output import by_reason, print_fields, print_notes, progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -7,9 +7,9 @@ import msgspec
 from ....tools.check.run import check
 from ....tools.findings import KINDS
 from ....tools.options import CheckOptions
-from ...wording import left_unchecked, verdict
+from ...messages import left_unchecked, verdict
 from ..arguments import add_options, add_workers, options_from
-from ..printing import progress_bar
+from ..output import progress_bar
 
 _EXAMPLES_OF_A_CODE = 3
 

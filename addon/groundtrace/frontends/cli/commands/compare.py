@@ -2,10 +2,10 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ....core.phrases import count
+from ....core.messages import count
 from ....tools.compare.run import compare
 from ..arguments import add_workers
-from ..printing import print_notes, progress_bar
+from ..output import print_notes, progress_bar
 
 _EXAMPLES = 10
 

@@ -3,12 +3,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....core.errors import GroundtraceError
+from ....core.messages import count
 from ....core.options import Option, every_option
-from ....core.phrases import count
 from ....formats.driver import export_dataset
 from ....formats.registry import find_format, format_names
 from ..arguments import add_option, add_workers, given_options, help_with_default, workers_from
-from ..printing import by_reason, print_fields, print_notes, progress_bar
+from ..output import by_reason, print_fields, print_notes, progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,20 +4,12 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from ....core.phrases import count
-from ....synth.recipe.reading import built_in_names
+from ....core.messages import count
+from ....synth.recipe.loader import built_in_names
 from ....synth.runs.generate import CONTACT_SHEET, GenerateOptions, run_generate
-from ...wording import rendered
+from ...messages import rendered
 from ..arguments import add_options, add_workers, options_from, workers_from
-from ..printing import (
-    by_reason,
-    print_error,
-    print_fields,
-    print_notes,
-    print_status,
-    progress_bar,
-    send_event,
-)
+from ..output import by_reason, print_error, print_fields, print_notes, print_status, progress_bar, send_event
 
 _FAILURES_SHOWN = 10
 

@@ -2,13 +2,13 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ....core.messages import command, count
 from ....core.options import options_of
-from ....core.phrases import command, count
 from ....synth.recipe.assets import ModelLookup
+from ....synth.recipe.loader import built_in_names
 from ....synth.recipe.plan import Overrides
-from ....synth.recipe.reading import built_in_names
-from ....synth.recipe.starter import write_starter
-from ....synth.runs.own_recipe import DEFAULT_RECIPE
+from ....synth.recipe.template import write_starter
+from ....synth.runs.resume import DEFAULT_RECIPE
 from ..arguments import add_option, given_options
 
 _OPTIONS = [declared for declared in options_of(Overrides) if declared.name in ("models", "units")]

@@ -1,7 +1,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ....io.blender_folders import default_location
+from ....io.blender_install import default_location
 from ....synth.runs import runtime
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ....core.phrases import flag
-from ....tools.model_survey import ModelFacts, ModelsOptions, survey_models
+from ....core.messages import flag
+from ....tools.prepare_models import ModelFacts, ModelsOptions, survey_models
 from ..arguments import add_options, add_workers, options_from
-from ..printing import print_fields, print_notes, progress_bar
+from ..output import print_fields, print_notes, progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

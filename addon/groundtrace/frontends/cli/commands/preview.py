@@ -3,12 +3,12 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from ....core.phrases import count
-from ....synth.recipe.reading import built_in_names
-from ....synth.runs.own_recipe import DEFAULT_RECIPE
+from ....core.messages import count
+from ....synth.recipe.loader import built_in_names
 from ....synth.runs.preview import PreviewOptions, preview
+from ....synth.runs.resume import DEFAULT_RECIPE
 from ..arguments import add_options, options_from
-from ..printing import progress_bar
+from ..output import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

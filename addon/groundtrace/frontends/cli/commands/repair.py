@@ -1,11 +1,11 @@
 from argparse import ArgumentParser, Namespace
 
-from ....core.phrases import count
+from ....core.messages import count
 from ....tools.options import RepairOptions
 from ....tools.repair.run import repair
-from ...wording import repair_steps
+from ...messages import repair_steps
 from ..arguments import add_dataset_to_change, add_options, add_workers, options_from
-from ..printing import by_reason, print_fields, print_notes, progress_bar
+from ..output import by_reason, print_fields, print_notes, progress_bar
 
 _IMAGES_SHOWN = 10
 

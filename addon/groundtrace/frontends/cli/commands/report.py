@@ -3,9 +3,9 @@ from pathlib import Path
 
 from ....datasets.options import ReadOptions
 from ....tools.report import report
-from ...wording import verdict
+from ...messages import verdict
 from ..arguments import add_options, add_workers, options_from
-from ..printing import progress_bar
+from ..output import progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:

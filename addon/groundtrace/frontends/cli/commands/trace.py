@@ -3,10 +3,10 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from ....core.phrases import count
+from ....core.messages import count
 from ....tools.trace import trace
 from ..arguments import at_least
-from ..printing import print_fields
+from ..output import print_fields
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,9 +1,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ....core.phrases import count
-from ....tools.editing import undo
-from ..printing import print_notes
+from ....core.messages import count
+from ....tools.edit_dataset import undo
+from ..output import print_notes
 
 
 def add_arguments(parser: ArgumentParser) -> None:

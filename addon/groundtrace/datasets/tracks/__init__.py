@@ -1,1 +1,0 @@
-"""Samples of 3D point tracks: their visibility rule, and their reader."""

@@ -1,0 +1,216 @@
+"""The tasks that change a BOP dataset: its annotations, or the poses of the image that Inspect shows."""
+
+from collections import Counter as Tally
+from contextlib import suppress
+from dataclasses import fields, replace
+from itertools import count as numbers
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ....core.errors import InputError
+from ....core.messages import count, flag
+from ....datasets.bop.layout import find_dataset
+from ....datasets.bop.scene_log import moved_images
+from ....datasets.dump.reader import find_dump
+from ....datasets.pose_check import fit_to_depth
+from ....formats.driver import export_dataset
+from ....formats.registry import ExportOptions
+from ....jobs.progress import Progress
+from ....tools import edit_dataset
+from ....tools.annotate import annotate
+from ....tools.edit_poses import PoseMove, move_poses
+from ....tools.options import AnnotateOptions, EditOptions, RepairOptions
+from ....tools.repair import run as repairing
+from ....verification.pose_check import DepthFit
+from ...messages import repair_steps
+from ..inspection.image import Address
+from ..inspection.reader import editable_stream, read_inspected
+from ..messages import CHANGES, dropped, in_panel_terms, note_lines
+from ..tasks import Outcome, options_from_properties
+from .check_tasks import finding_rows, row
+
+
+def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **properties: Any) -> Outcome:
+    dump = find_dump(Path(dataset))
+    if dump and in_place:
+        raise InputError(
+            dataset,
+            "a run's labels are derived from its dump, into a new folder",
+            "Write to a copy, or choose the run's bop folder to change that in place",
+        )
+    if dump:
+        out = output or str(_unused(dump.with_name("bop_regenerated")))
+        options = options_from_properties(ExportOptions, properties)
+        made = export_dataset(dataset, "bop", out, options=options, progress=progress)
+        notes = ["Derived from the run's dump", *_saved_poses_left_out(dump), *made.notes]
+        return _labelled(made, made.removed, notes, out)
+    options = options_from_properties(AnnotateOptions, properties)
+    if refused := _only_test_splits(dataset, options, "regenerate_annotations", "Regenerate", {}):
+        return refused
+    result = annotate(
+        dataset,
+        _destination(dataset, output, in_place, "regenerated"),
+        in_place=in_place,
+        options=options,
+        progress=progress,
+    )
+    return _labelled(result, result.dropped, result.notes, "" if in_place else str(result.dataset))
+
+
+def _saved_poses_left_out(dump: Path) -> list[str]:
+    bop = dump.with_name("bop")
+    with suppress(InputError):  # a run may have no BOP dataset
+        if images := sum(len(moved_images(stream)) for stream in find_dataset(bop).streams):
+            return [
+                f"It lacks the poses that you saved in {count(images, 'image')}. To keep them, choose {bop}"
+            ]
+    return []
+
+
+def _only_test_splits(
+    dataset: str, options: EditOptions, operator: str, verb: str, kept: dict[str, Any]
+) -> Outcome | None:
+    """The refusal of a job that would have nothing to change, with the way on, which passes `kept` along."""
+    found = find_dataset(Path(dataset))
+    if edit_dataset.editable_streams(found, options.selection, options.include_test)[0]:
+        return None
+    details = [
+        "Test splits are left alone, as scores on a changed one cannot be compared with published scores.",
+        in_panel_terms("To change it all the same, use " + flag("include-test") + "."),
+    ]
+    offer = {
+        "text": f"{verb} the Test Split",
+        "operator": operator,
+        "properties": kept | {"include_test": True},
+    }
+    return Outcome("There is only a test split here.", details, "failed", offer=offer)
+
+
+def _labelled(result: Any, reasons: Tally[str], notes: list[str], output: str) -> Outcome:
+    renderer = [f"Renderer: {result.renderer}"] if result.renderer else []
+    return Outcome(
+        f"Labelled {count(result.instances, 'pose')} in {count(result.images, 'image')}.",
+        [dropped(reasons), *renderer, *note_lines(notes)],
+        "done" if result.images else "problems",
+        output=output,
+    )
+
+
+def repair(
+    dataset: str, output: str, in_place: bool, dry_run: bool, progress: Progress, **properties: Any
+) -> Outcome:
+    options = options_from_properties(RepairOptions, properties)
+    kept = {"convention": properties["convention"]}
+    if refused := _only_test_splits(dataset, options, "repair", "Repair", kept):
+        return refused
+    if dry_run:
+        plan = repairing.repair(dataset, dry_run=True, options=options, progress=progress)
+        return _repair_plan(plan, properties | {"dataset": dataset})
+    out = _destination(dataset, output, in_place, "repaired")
+    result = repairing.repair(dataset, out, in_place=in_place, options=options, progress=progress)
+    return Outcome(
+        f"Repaired {count(len(result.repaired), 'image')}.",
+        [dropped(result.dropped), *note_lines(result.notes)],
+        output=str(out or ""),
+        findings=_repair_rows(result, "repaired"),
+    )
+
+
+def _repair_plan(plan: repairing.RepairResult, properties: dict[str, Any]) -> Outcome:
+    notes = note_lines(plan.notes)
+    if not plan.repaired:
+        return Outcome("No image needs repair.", notes, findings=[])
+    # The plan's own settings go with the button, so that what is done is what was shown.
+    offer = {
+        "text": "Carry Out This Plan",
+        "operator": "repair",
+        "properties": properties | {"dry_run": False},
+    }
+    if plan.dropped:
+        notes.insert(0, f"It would drop {count(plan.dropped.total(), 'pose')}.")
+    return Outcome(
+        f"Would repair {count(len(plan.repaired), 'image')}. Nothing has changed yet.",
+        ["The list has each image's steps.", *notes],
+        findings=_repair_rows(plan, "to repair"),
+        offer=offer,
+    )
+
+
+def _repair_rows(result: repairing.RepairResult, name: str) -> list[dict[str, Any]]:
+    return finding_rows(
+        row(name, "info", f"{image.cause}: {repair_steps(image)}", image.scene, image.image)
+        | {"dataset": str(result.dataset), "scene": image.scene}
+        for image in result.repaired
+    )
+
+
+def undo(dataset: str, progress: Progress) -> Outcome:
+    undone = edit_dataset.undo(dataset)
+    scenes = f" in {count(len(undone.changes), 'scene')}" if undone.changes else ""
+    return Outcome(f"Took back {CHANGES.get(undone.command, undone.command)}{scenes}.")
+
+
+def _destination(dataset: str, output: str, in_place: bool, suffix: str) -> Path | None:
+    if in_place and output:
+        raise InputError(
+            dataset, "it is not clear where the result should go", "Give output or in_place, not both"
+        )
+    if in_place or output:
+        return Path(output) if output else None
+    root = find_dataset(Path(dataset)).root
+    return _unused(root.with_name(f"{root.name}_{suffix}"))
+
+
+def _unused(folder: Path) -> Path:
+    choices = (folder.with_name(f"{folder.name}_{n}") if n > 1 else folder for n in numbers(1))
+    return next(choice for choice in choices if not choice.exists())
+
+
+def save_poses(moves: list[dict[str, Any]], progress: Progress, **properties: Any) -> Outcome:
+    address = Address(**{one.name: properties[one.name] for one in fields(Address) if one.name in properties})
+    stream = editable_stream(address)
+    options = options_from_properties(AnnotateOptions, properties)
+    if stream.is_test and not options.include_test:
+        why = "Scores on a changed test split cannot be compared with published scores. Nothing was saved."
+        offer = {"text": "Save All the Same", "operator": "save_poses", "properties": {"include_test": True}}
+        return Outcome("This image is in a test split.", [why], "failed", offer=offer)
+    progress("Labelling", 0, 0)
+    move_poses(stream, address.image, list(map(_pose_move, moves)), options)
+    details = []
+    if stream.root.parent.joinpath("dump").is_dir():
+        details.append("They are in the run's BOP dataset. Exports from its dump keep the rendered poses.")
+    if stream.sensor:
+        details.append("The other sensors' poses are unchanged.")
+    headline = f"Saved {count(len(moves), 'pose')}, and labelled the image anew."
+    saved = {"dataset": str(stream.root), "scene": stream.label, "image": address.image}
+    return Outcome(headline, details, contents={"saved": saved})
+
+
+def fit(address: dict[str, Any], moves: list[dict[str, Any]], stamp: str, progress: Progress) -> Outcome:
+    """Measures the poses, moved ones where they lie now. `stamp` only tells one request from the next."""
+    image = read_inspected(Address(**address)).stored
+    moved = {move.index: move.after for move in map(_pose_move, moves)}
+    image = image.with_instances(
+        replace(one, camera_from_model=moved.get(one.index, one.camera_from_model)) for one in image.instances
+    )
+    fits = zip(image.instances, fit_to_depth(image), strict=True)
+    return Outcome("Measured.", contents={str(instance.index): _worded(one) for instance, one in fits})
+
+
+def _worded(fit: DepthFit) -> dict[str, str]:
+    if fit.verdict == "untested":
+        return {"long": "The depth shows too little of it to test its pose."}
+    share = f"{fit.share or 0:.0%}"
+    if fit.verdict == "wrong":
+        return {"short": f"wrong, {share} fits", "long": f"Its pose is wrong: {fit.reason}."}
+    offset = f"{1000 * (fit.offset_m or 0):z.1f} mm"
+    return {
+        "short": f"{share} fits",
+        "long": f"{share} of it agrees with the depth, at an offset of {offset}.",
+    }
+
+
+def _pose_move(move: dict[str, Any]) -> PoseMove:
+    return PoseMove(move["index"], move["obj_id"], np.array(move["before"]), np.array(move["after"]))

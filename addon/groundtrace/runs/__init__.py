@@ -1,1 +1,0 @@
-"""Runtimes and copies of generate.py that the first release made name these two modules."""

@@ -1,1 +1,0 @@
-"""Making Blender objects: models, materials, lights and scenery."""

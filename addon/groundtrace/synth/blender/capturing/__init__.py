@@ -1,1 +1,0 @@
-"""Labelling a scene that someone else built, verified against its render. Needs no BlenderProc."""

@@ -1,1 +1,0 @@
-"""What touches what: rays, the ground trace and rigid-body physics."""

@@ -1,1 +1,0 @@
-"""Bringing files into Blender. It needs only bpy and numpy, which a Blender without BlenderProc has."""

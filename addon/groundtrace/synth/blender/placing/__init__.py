@@ -1,1 +1,0 @@
-"""Choosing where actors and cameras go."""

@@ -1,0 +1,1 @@
+"""Labelling a Blender scene that someone else built, verified against its render. Needs no BlenderProc."""

@@ -1,0 +1,104 @@
+"""What a recipe asks of its models before Blender starts: centring, symmetries and collision pieces."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ...core.errors import GroundtraceWarning
+from ...core.mesh import FAR_ORIGIN, Mesh
+from ...core.poses import pose
+from ...io.cache import cached
+from ...io.mesh.model_files import read_colored_mesh, read_mesh
+from ...models.symmetries import Symmetries, false_symmetries
+from ...version import __version__
+from .assets import ModelSource
+from .configuration import SpawnGroup
+from .schema import AutoSymmetries, Recentre
+
+MeshOf = Callable[[ModelSource], Mesh]
+"""Gives a model's mesh in metres, in the frame that its poses refer to."""
+
+_MM_PER_M = 1000
+
+
+def mesh_reader(blender: Path | None) -> MeshOf:
+    """Reads each file once, for as long as the result is kept."""
+    read = cache(lambda path: read_mesh(Path(path), blender=blender))
+    return lambda model: _in_model_frame(read(model.path), model)
+
+
+def _in_model_frame(mesh: Mesh, model: ModelSource) -> Mesh:
+    vertices = mesh.vertices * model.to_metres + model.shift_m
+    return Mesh(vertices, mesh.faces, mesh.colors, mesh.uv, mesh.texture)
+
+
+def prepare_models(
+    models: Sequence[ModelSource], groups: Sequence[SpawnGroup], recentre: Recentre, mesh_of: MeshOf
+) -> None:
+    """Fills in the models of these groups, and warns of what would spoil their labels."""
+    concave = {index for group in groups if group.zone.is_concave for index in group.models}
+    for index in sorted({index for group in groups for index in group.models}):
+        model = models[index]
+        _recentre(model, recentre)
+        if model.symmetry_search:
+            model.found_symmetries = _found_symmetries(model, model.symmetry_search, mesh_of)
+        elif model.symmetries:
+            _warn_of_false_symmetries(model, mesh_of(model))
+        if index in concave:
+            from ...models.convex_decomposition import (
+                convex_pieces,  # loads scipy, which most recipes do not need here
+            )
+
+            model.pieces = convex_pieces(mesh_of(model))
+
+
+def _recentre(model: ModelSource, recentre: Recentre) -> None:
+    centre_m = np.array(model.centre_m)
+    distance_m = np.linalg.norm(centre_m)
+    is_far = distance_m > FAR_ORIGIN * model.diameter_m
+    if recentre is True or (recentre == "far" and is_far):
+        model.shift_m = tuple(((-centre_m).round(9) + 0.0).tolist())
+        declared = Symmetries.from_bop(model.symmetries, model.path, model.name)
+        model.symmetries = declared.in_frame(pose(np.eye(3), np.array(model.shift_m) * _MM_PER_M)).to_bop()
+    elif is_far and model.label is not None:
+        warnings.warn(
+            f"{model.path} lies {distance_m:.3g} m from its origin, which breaks BOP's metrics."
+            " In a new run, set `recentre: far` in the recipe.",
+            GroundtraceWarning,
+            stacklevel=2,
+        )
+
+
+def _found_symmetries(model: ModelSource, search: AutoSymmetries, mesh_of: MeshOf) -> dict[str, Any]:
+    from ...models.symmetry_search import find_symmetries  # loads scipy
+
+    mesh = _in_model_frame(read_colored_mesh(Path(model.path)), model) if search.texture else mesh_of(model)
+    appearance = [part for part in (mesh.colors, mesh.uv, mesh.texture) if part is not None]
+    if search.texture and not appearance:
+        message = f"No colours were read from {model.path}, so its symmetries are those of its shape."
+        warnings.warn(message, GroundtraceWarning, stacklevel=2)
+
+    def search_mm() -> bytes:
+        found = find_symmetries(mesh.scaled(_MM_PER_M), search.tolerance, texture=search.texture)
+        return msgspec.json.encode(found.to_bop())
+
+    arrays = [part.tobytes() for part in (mesh.vertices, mesh.faces, *appearance)]
+    return msgspec.json.decode(
+        cached("symmetries", [msgspec.json.encode([__version__, search]), *arrays], search_mm)
+    )
+
+
+def _warn_of_false_symmetries(model: ModelSource, mesh_m: Mesh) -> None:
+    declared = Symmetries.from_bop(model.symmetries, model.path, model.name)
+    if faults := list(false_symmetries(mesh_m.scaled(_MM_PER_M), declared)):
+        warnings.warn(
+            f"{model.path} lacks {len(faults)} of the symmetries declared for it: {faults[0]}."
+            " Correct them, or set `symmetries: auto`.",
+            GroundtraceWarning,
+            stacklevel=2,
+        )

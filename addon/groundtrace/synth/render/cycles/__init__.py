@@ -1,0 +1,1 @@
+"""Building scenes in Blender, and rendering them with Cycles."""

@@ -1,0 +1,54 @@
+"""A run's BOP dataset. It is an ordinary export, made a scene at a time while the next scene renders."""
+
+from ...core.errors import GroundtraceError
+from ...core.messages import count
+from ...datasets.dump.dataset import DumpDataset
+from ...datasets.reader import open_dataset
+from ...formats.base import FinishedExport, PlacedScene, Summary
+from ...formats.bop import BopFormat, BopOptions
+from ...formats.driver import write_batch
+from ...formats.export_folder import claim_folder, export_output, mark_complete
+from ...formats.registry import ExportSettings
+from ...io.files import exclusive
+from .render_job import RunFolder
+
+
+def label_scene(run: RunFolder, scene: int, frame_ids: list[str]) -> Summary:
+    dataset = DumpDataset(run.dump, {scene: frame_ids})
+    with exclusive(run.work / "capture.lock", run.root, wait=True):
+        claim_folder(run.bop, ExportSettings.of("bop", {}), run.dump.capture.config_sha256)
+    writer = BopFormat(BopOptions(), dataset)
+    (batch,) = writer.batches([PlacedScene(dataset.scenes[0], "train_pbr")])
+    with exclusive(run.work / "locks" / f"derive-{scene:06d}", run.bop, wait=True):
+        return write_batch(writer, export_output(run.bop, run.work), batch)
+
+
+def require_poses(run: RunFolder, labels: Summary) -> None:
+    """Fails a run whose images got no pose at all, and says why. The dump is kept."""
+    if labels.instances:
+        return
+    if any(instance.deforming for instance in open_dataset(run.root)[0].instances):
+        return  # what deforms has no pose, and is labelled by its masks and tracks
+    cause = f"no pose was labelled in {count(labels.images, 'image')}: "
+    if labels.removed:
+        reasons = ", ".join(f"{number:,} {reason}" for reason, number in labels.removed.most_common())
+        remedy = "Aim the camera at the spawn zones, and check the models' units"
+        raise GroundtraceError(run.root, f"{cause}every one was left out ({reasons})", remedy)
+    first = run.dump.frame(run.dump.frame_ids()[0])
+    refusals = run.dump.manifest(first).refusals
+    if refusals:
+        reasons = ", ".join(f"{number:,} {reason}" for reason, number in refusals.items())
+        remedy = "Give the objects more room, and check the models' units"
+        raise GroundtraceError(run.root, f"{cause}no target could be placed ({reasons})", remedy)
+    remedy = "Give the recipe objects that are no distractors, and a count above 0"
+    raise GroundtraceError(run.root, f"{cause}no scene has a target", remedy)
+
+
+def write_models(run: RunFolder) -> None:
+    dataset = DumpDataset(run.dump, {})
+    with exclusive(run.work / "locks" / "models", run.bop, wait=True):
+        BopFormat(BopOptions(), dataset).finish(FinishedExport(dataset, export_output(run.bop, run.work), []))
+
+
+def mark_labelled(run: RunFolder) -> None:
+    mark_complete(run.bop, run.dump.root, dump_sha256=run.dump.sha256())

@@ -1,0 +1,127 @@
+"""What a run tells the workers that render it, and the messages that they send back.
+
+Workers may be on other machines, so a notice is a small file in the run.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+from msgspec import Struct
+
+from ...datasets.dump.reader import Dump
+from ...datasets.dump.records import frame_name
+from ...io.files import exclusive, list_names, read_json, write_json
+from ..recipe.plan import Plan
+
+MESSAGE_MARK = b"@groundtrace "
+"""Starts the lines that a Blender means for us, among all else that it prints."""
+ORDER_FILE = "order.json"
+"""In a Blender's scratch folder."""
+
+NoticeKind = Literal["cycles", "opengl", "wait"]
+Announce = Callable[[str], None]
+"""Shows one line while a run goes on."""
+
+_WORDING = {"cycles": "Cycles renders on {}.", "opengl": "Masks are drawn by {}.", "wait": "{}"}
+
+
+class RunFolder(Struct, frozen=True):
+    path: str
+
+    @property
+    def root(self) -> Path:
+        return Path(self.path)
+
+    @property
+    def dump(self) -> Dump:
+        return Dump(self.root / "dump")
+
+    @property
+    def bop(self) -> Path:
+        return self.root / "bop"
+
+    @property
+    def native(self) -> Path:
+        return self.root / "bop_native"
+
+    @property
+    def recipe_note(self) -> Path:
+        """Names the recipe, for a command that continues the run without naming it."""
+        return self.work / "recipe.json"
+
+    @property
+    def devices(self) -> Path:
+        """Lists the devices that have rendered the run and drawn its masks."""
+        return self.root / "devices.json"
+
+    @property
+    def work(self) -> Path:
+        """Locks, logs and files that are not whole yet."""
+        return self.root / ".groundtrace"
+
+
+class RenderJob(Struct, kw_only=True):
+    """One call of `generate`: what to render, where to, and with which Blender."""
+
+    id: str
+    plan: Plan
+    run: RunFolder
+    native: bool = False
+    toolkit_folder: str | None = None
+    blender: str | None = None
+    gpus: list[int] = []
+    threads: int = 0
+    timeout_s: float = 900.0
+
+    # Through the json module, as msgspec cannot write a path that is not UTF-8.
+    def to_json(self) -> bytes:
+        return json.dumps(msgspec.to_builtins(self)).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes) -> Self:
+        return msgspec.convert(json.loads(content), cls)
+
+    def frame_ids(self, scene: int) -> list[str]:
+        count = self.plan.frames_per_scene
+        return [frame_name(scene * count + index) for index in range(count)]
+
+    def lacks_native(self, scene: int) -> bool:
+        return self.native and not (self.run.native / "train_pbr" / f"{scene:06d}").exists()
+
+
+def post(order: RenderJob, kind: NoticeKind, text: str) -> None:
+    write_json(order.run.work / "notices" / f"{order.id}-{os.urandom(8).hex()}.json", [kind, text])
+
+
+class WorkerMessages:
+    """Announces each of an order's notices once, and adds the devices that they name to the run's record."""
+
+    def __init__(self, order: RenderJob, announce: Announce) -> None:
+        self._order = order
+        self._announce = announce
+        self._seen: set[tuple[str, str]] = set()
+
+    def read(self) -> None:
+        folder = self._order.run.work / "notices"
+        for name in list_names(folder):
+            if not name.startswith(self._order.id):
+                continue
+            kind, text = read_json(folder / name)
+            (folder / name).unlink()
+            if (kind, text) not in self._seen:
+                self._seen.add((kind, text))
+                self._announce(_WORDING[kind].format(text))
+                if kind != "wait":
+                    self._record(kind, text)
+
+    def _record(self, kind: str, device: str) -> None:
+        run = self._order.run
+        # Not the capture's lock, which a Blender holds for as long as it writes the models.
+        with exclusive(run.work / "locks" / "devices", run.root, wait=True):
+            devices = read_json(run.devices) if run.devices.exists() else {}
+            devices[kind] = sorted({*devices.get(kind, ()), device})
+            write_json(run.devices, dict(sorted(devices.items())))

@@ -1,1 +1,0 @@
-"""The random draws of a scene. None of it needs Blender."""

@@ -1,0 +1,86 @@
+"""Finding the surface under a point of a spawn zone, and lowering a mesh onto it."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.poses import Floats, pose
+from ..recipe.schema import SpawnZone
+from .ground_trace import trace_ground
+from .raycast import BvhMesh, RaycastObject, RaycastScene
+from .rng import in_box
+
+UP = np.array([0.0, 0.0, 1.0])
+_ABOVE_ZONE_M = 1e-4  # so that a surface at the zone's very top or bottom is found
+_SLOPE_SLACK_DEG = 1e-4
+_SURFACE_PROBES = 1_000
+
+
+@dataclass
+class RefusalError(Exception):
+    """Why a candidate cannot stand where it was tried."""
+
+    reason: str
+    detail: str
+    position: Floats
+
+
+@dataclass(frozen=True)
+class Support:
+    solid: RaycastObject
+    spot: Floats
+    normal: Floats
+
+
+def point_above(zone: SpawnZone, rng: np.random.Generator) -> Floats:
+    """A random point at the top of the zone."""
+    return in_box(rng, zone.center, (*zone.size[:2], 0)) + UP * (zone.size[2] / 2 + _ABOVE_ZONE_M)
+
+
+def find_support(
+    start: Floats, zone: SpawnZone, solids: RaycastScene, actors: list[RaycastObject]
+) -> Support:
+    """The first surface under `start`, if the zone allows it. One of `actors` never carries another."""
+    hit = solids.cast(start, -UP)
+    if hit is None or hit.distance > zone.size[2] + 2 * _ABOVE_ZONE_M:
+        raise RefusalError("no_surface", "nothing lies under this point within the zone", start)
+    spot = start - hit.distance * UP
+    if hit.solid in actors:
+        raise RefusalError("overlap", f"with {hit.solid.name}", spot)
+    if zone.surfaces and hit.solid.name not in zone.surfaces:
+        raise RefusalError("surface_not_allowed", hit.solid.name, spot)
+    normal = hit.solid.normals[hit.face] * np.sign(hit.solid.normals[hit.face, 2])
+    slope_deg = np.degrees(np.arccos(min(normal[2], 1.0)))
+    if slope_deg > zone.max_slope_deg + _SLOPE_SLACK_DEG:
+        raise RefusalError("slope", f"{slope_deg:.1f} degrees, above {zone.max_slope_deg:g}", spot)
+    return Support(hit.solid, spot, normal)
+
+
+def holds_a_support(zone: SpawnZone, solids: RaycastScene) -> bool:
+    """Whether anything can be set down in the zone. The same points are tried in every scene."""
+    rng = np.random.default_rng(0)
+    for _ in range(_SURFACE_PROBES):
+        with suppress(RefusalError):
+            find_support(point_above(zone, rng), zone, solids, [])
+            return True
+    return False
+
+
+def lowered(name: str, shape: BvhMesh, rotation: Floats, support: Support, zone: SpawnZone) -> RaycastObject:
+    """The shape, held well clear of the support first, and then lowered by exactly the gap beneath it."""
+    held = pose(rotation, support.spot + 2 * shape.radius * UP - rotation @ shape.mesh.centre)
+    beneath = trace_ground(RaycastObject(name, shape, held), RaycastScene([support.solid]))
+    if beneath.clearance_m is None or (beneath.slope_deg or 0) > zone.max_slope_deg + _SLOPE_SLACK_DEG:
+        detail = f"it would touch {support.solid.name} where that is too steep"
+        raise RefusalError("slope", detail, support.spot)
+    return RaycastObject(name, shape, pose(np.eye(3), -beneath.clearance_m * UP) @ held)
+
+
+def require_clear(solid: RaycastObject, support: Support, solids: RaycastScene) -> None:
+    """Refuses a solid whose surface crosses that of any of `solids` but its support."""
+    lift = pose(np.eye(3), 1e-3 * solid.shape.radius * UP)
+    lifted = RaycastObject(solid.name, solid.shape, lift @ solid.world_from_local)
+    for other in solids.near(*solid.bounds):
+        if other is not support.solid and lifted.intersects(other):
+            raise RefusalError("overlap", f"with {other.name}", support.spot)

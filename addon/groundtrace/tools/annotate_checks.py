@@ -1,0 +1,154 @@
+"""How `annotate` holds poses against the depth, so that it neither labels a mistake nor erases its traces."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.camera import Box
+from ..core.messages import flag
+from ..core.poses import Bools, Ints
+from ..datasets.bop.dataset import SceneSource
+from ..datasets.bop.gt_info import Rows
+from ..datasets.bop.scene import Scene
+from ..datasets.bop.writer import ImageEntries, MaskFolders, write_labels
+from ..datasets.image import Image, posed_meshes
+from ..datasets.pose_check import fit_to_depth
+from ..labelling.masks import Silhouette, masks_of_silhouettes, render_silhouettes
+from ..labelling.options import PROFILES, LabelOptions, Profile
+from ..verification.depth_residuals import DepthMap, SurfaceSamples
+from ..verification.pose_refinement import REACH_M
+from .diagnose.causes import sample_of
+from .diagnose.corrections import Correction
+from .diagnose.flagged_images import FlaggedImages
+from .diagnose.pose_scores import DepthScorer
+
+_SMALL_PART_DELTAS = 2  # a part whose diagonal is shorter than so many deltas can hide within the tolerance
+_EXACT_DELTA_PX = 4  # on a steep surface, the depth changes by this many pixels' widths from one to the next
+_FEWEST_LOST = 2  # another profile or delta may well hide an image's only instance
+_CLOSELY_COVERED_SHARE = 0.15  # of a mesh's probes, of which over half face away
+
+
+class CheckedImage(NamedTuple):
+    entries: ImageEntries
+    wrong: dict[int, str]
+    """Why the depth contradicts a pose, by its index."""
+    is_disputed: bool
+    """Whether the labels that are replaced speak against the poses, and the depth does not settle that."""
+
+
+class OldLabels(NamedTuple):
+    """What an image's stored rows say."""
+
+    visible: int
+    """How many instances they show."""
+    are_misplaced: bool
+    """Whether a box is not where its pose puts the model."""
+
+    def dispute(self, visible: int, has_depth: bool) -> bool:
+        """The depth cannot test a pose that a mistake has hidden, or has carried out of view."""
+        if self.are_misplaced:
+            return visible < self.visible or not has_depth
+        return not visible and self.visible >= _FEWEST_LOST
+
+
+def old_labels(scene: Scene, flagged: FlaggedImages) -> dict[int, OldLabels]:
+    """By image id."""
+    misplaced = set(flagged.misplaced)
+    labels = dict.fromkeys(scene.gt, OldLabels(0, are_misplaced=False))
+    for image_id in labels.keys() & set(scene.info):
+        rows = Rows.of(scene.info.rows(image_id))
+        labels[image_id] = OldLabels(int(np.count_nonzero(~rows.empty)), image_id in misplaced)
+    return labels
+
+
+def label_checked(options: LabelOptions, folders: MaskFolders, task: tuple[Image, OldLabels]) -> CheckedImage:
+    """Labels an image. If anything contradicts a pose, none is dropped, so that it can be corrected."""
+    image, old = task
+    profile = PROFILES[options.profile]
+    silhouettes = render_silhouettes(posed_meshes(image), image.camera, profile)
+    wrong = _vet(image, silhouettes, profile)
+    masks = masks_of_silhouettes(silhouettes, image.camera, image.depth_m, profile, options.delta_mm / 1000)
+    visible = sum(one.visible.count > 0 for one in masks)
+    is_disputed = not wrong and old.dispute(visible, has_depth=image.depth is not None)
+    if wrong or is_disputed:
+        options = replace(options, drop="none")
+    return CheckedImage(write_labels(image, masks, options, folders), wrong, is_disputed)
+
+
+def _vet(image: Image, silhouettes: Sequence[Silhouette], profile: Profile) -> dict[int, str]:
+    """Points on the meshes clear most images at once. The others get the test of `check --deep`."""
+    scorer = DepthScorer.of(image)
+    if scorer is None:
+        return {}
+    quick = scorer.score(Correction())
+    unproven = quick.is_tested & ~quick.holds
+    if not quick.is_refuted.any() and not _is_closely_covered(scorer, unproven, silhouettes, profile):
+        return {}
+    fits = fit_to_depth(image)
+    return {index: fit.reason for index, fit in enumerate(fits) if fit.verdict == "wrong"}
+
+
+def _is_closely_covered(
+    scorer: DepthScorer, unproven: Bools, silhouettes: Sequence[Silhouette], profile: Profile
+) -> bool:
+    """Whether an unproven instance lies just behind the depth, as one does that is too far away.
+
+    Where the depth is that of a posed model, the instance is either seen there, or hidden as in a pile.
+    """
+    if not unproven.any():
+        return False
+    probes = SurfaceSamples._make(part[unproven] for part in scorer.probes(Correction()))
+    residual_m, _, pixels = scorer.depth.residuals(probes)
+    is_explained = _shows_one_of(silhouettes, scorer.depth, pixels, profile)
+    close = np.count_nonzero((residual_m > -REACH_M) & ~is_explained, axis=1)
+    return bool((close > _CLOSELY_COVERED_SHARE * np.isfinite(residual_m).sum(axis=1)).any())
+
+
+def _shows_one_of(
+    silhouettes: Sequence[Silhouette], depth: DepthMap, pixels: Ints, profile: Profile
+) -> Bools:
+    """For indices into the flattened depth map, whether the depth there is that of the nearest silhouette."""
+    height, width = depth.depth_m.shape
+    unthinned = Box(0, 0, depth.stride * width, depth.stride * height)
+    nearest = np.zeros(unthinned.shape, dtype=np.float32)
+    for silhouette in silhouettes:
+        region = nearest[silhouette.box.within(unthinned)]
+        np.maximum(region, silhouette.inverse_depth, out=region)
+    inverse_depth = nearest[:: depth.stride, :: depth.stride].take(pixels)
+    model_m = profile.near_m / np.where(inverse_depth > 0, inverse_depth, np.nan)
+    return np.abs(model_m - depth.depth_m.take(pixels)) <= depth.tolerance_m(model_m)
+
+
+def delta_for_small_parts(source: SceneSource, options: LabelOptions) -> tuple[float, list[str]]:
+    """The delta to label a scene with, and a note if it has a part that is small beside the one asked for.
+
+    Under the exact profile, exact depth needs no more tolerance than its own precision.
+    """
+    scene = source.scene
+    obj_ids = {int(float(row["obj_id"])) for image_id in scene.gt for row in scene.gt.rows(image_id)}
+    sizes_mm = {obj_id: 1000 * source.mesh_file(obj_id).load_m().diagonal for obj_id in obj_ids}
+    smallest = min(sizes_mm, key=sizes_mm.__getitem__, default=None)
+    if smallest is None or not scene.depths or sizes_mm[smallest] >= _SMALL_PART_DELTAS * options.delta_mm:
+        return options.delta_mm, []
+
+    part = f"object {smallest} is only {sizes_mm[smallest]:.1f} mm across"
+    images = [source.image(image_id) for image_id in sample_of(scene)]
+    may_tighten = options.profile == "exact" and options.delta_mm == LabelOptions().delta_mm
+    fits = [fit for image in images for fit in fit_to_depth(image) if fit.distance_m] if may_tighten else []
+    if fits and all(fit.is_exact for fit in fits):
+        pixel_mm = (
+            1000 * max(fit.distance_m or 0.0 for fit in fits) / min(image.camera.fx for image in images)
+        )
+        step_mm = max(depth.scale_mm for image in images if (depth := scene.depth_file(image.image_id)))
+        delta_mm = round(step_mm + _EXACT_DELTA_PX * pixel_mm, 2)
+        if delta_mm < sizes_mm[smallest] / _SMALL_PART_DELTAS:
+            return delta_mm, [
+                f"{scene.stream.label}: {part} and the depth is exact, so delta is {delta_mm:g} mm"
+            ]
+    warning = (
+        f"{scene.stream.label}: {part}, so with a delta of {options.delta_mm:g} mm it counts as visible"
+        " behind whatever lies that close before it; give a smaller "
+    )
+    return options.delta_mm, [warning + flag("delta-mm")]

@@ -1,0 +1,172 @@
+"""A quick test of one image's poses, under any `Correction`, that needs no OpenGL.
+
+It holds points on each mesh against the depth or, failing that, each model's outline against its box.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.camera import Camera
+from ...core.errors import InputError
+from ...core.mesh import Mesh
+from ...core.poses import Bools, Floats
+from ...datasets.bop.dataset import SceneSource
+from ...datasets.bop.gt_info import Rows
+from ...datasets.image import Image
+from ...datasets.pose_check import depth_map_of
+from ...verification.depth_residuals import DepthMap, SurfaceSamples, surface_samples
+from .corrections import Correction
+from .projections import Projections, boxes_hold
+
+_PROBES = 192
+_FEWEST_PROBES = 6
+_HOLDING_SHARE = 0.12  # of the probes in view; over half are always on a side that faces away
+_EXACT_PAST_SHARE = 0.04  # edges and thin parts put this share of the probes before something further off
+_SENSOR_PAST_SHARE = 0.2
+_PAST_PENALTY = 2
+
+
+class PoseScores(NamedTuple):
+    """What the evidence says of each of some instances."""
+
+    score: Floats
+    """At most 1, and negative where the evidence speaks against the pose."""
+    is_tested: Bools
+    holds: Bools
+    is_refuted: Bools
+
+    @classmethod
+    def joined(cls, parts: Sequence["PoseScores"]) -> "PoseScores":
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def of(self, chosen: Bools) -> "PoseScores":
+        return PoseScores._make(column[chosen] for column in self)
+
+
+@dataclass(frozen=True)
+class DepthScorer:
+    camera: Camera
+    obj_ids: list[int]
+    poses_m: Floats
+    depth: DepthMap
+    mesh_of: Callable[[int], Mesh | None]
+
+    @classmethod
+    def of(cls, image: Image) -> "DepthScorer | None":
+        """For an image that has all its meshes. None if it has no depth or no instance."""
+        depth = depth_map_of(image)
+        if depth is None or not image.instances:
+            return None
+        models = {instance.obj_id or 0: instance.model for instance in image.instances}
+        meshes = {obj_id: model.load_m() for obj_id, model in models.items()}
+        obj_ids = [instance.obj_id or 0 for instance in image.instances]
+        poses_m = np.array([instance.camera_from_model for instance in image.instances])
+        return cls(image.camera, obj_ids, poses_m, depth, meshes.get)
+
+    def probes(self, correction: Correction) -> SurfaceSamples:
+        """(N, P, 3), in the camera's frame. Those of an object without a mesh lie in the camera itself."""
+        meshes = {obj_id: self.mesh_of(obj_id) for obj_id in set(correction.ids(self.obj_ids))}
+        in_model = np.zeros((2, len(self.obj_ids), _PROBES, 3))
+        poses_m = correction.poses(self.poses_m)
+        for index, obj_id in enumerate(correction.ids(self.obj_ids)):
+            if mesh := meshes[obj_id]:
+                in_model[0, index], in_model[1, index] = surface_samples(mesh, _PROBES)
+            else:
+                poses_m[index] = np.eye(4)
+        return SurfaceSamples(*in_model).moved(poses_m)
+
+    def score(self, correction: Correction) -> PoseScores:
+        depth = self.depth.read_with(correction.camera(self.camera), correction.depth_factor)
+        if correction.depth_is_distance:
+            depth = replace(depth, depth_m=depth.depth_m / depth.camera.ray_lengths(depth.camera.image))
+        probes = self.probes(correction)
+        residual_m = depth.residuals(probes).residual_m
+        distance_m = np.abs(probes.points[..., 2])
+        tolerance_m = depth.tolerance_m(distance_m)
+
+        tested = np.isfinite(residual_m).sum(axis=1)
+        fit = np.fmax(1 - np.abs(residual_m) / np.maximum(tolerance_m, 1e-12), 0)
+        near = np.count_nonzero(fit, axis=1)
+        is_past = depth.sees_past(probes.points, tolerance_m + 2 * depth.pixel_m(distance_m))
+        past = np.count_nonzero(is_past & (residual_m > 0), axis=1)
+        past_share = _EXACT_PAST_SHARE if depth.is_exact else _SENSOR_PAST_SHARE
+        is_refuted = past >= np.maximum(_FEWEST_PROBES / 2, past_share * tested)
+        holds = (near >= np.maximum(_FEWEST_PROBES, _HOLDING_SHARE * tested)) & ~is_refuted
+        score = (fit.sum(axis=1) - _PAST_PENALTY * past) / _PROBES
+        return PoseScores(score, tested >= _FEWEST_PROBES, holds, is_refuted)
+
+
+@dataclass(frozen=True)
+class BoxScorer:
+    camera: Camera
+    obj_ids: list[int]
+    poses_m: Floats
+    boxes: Floats
+    """(N, 4): each row's `bbox_obj` as edges, or NaN."""
+    outlines: Projections
+    has_models: bool
+    """Without meshes or their declared boxes, all that can be tested is each origin."""
+
+    def score(self, correction: Correction) -> PoseScores:
+        obj_ids = correction.ids(self.obj_ids)
+        camera = correction.camera(self.camera)
+        poses_m = correction.poses(self.poses_m)
+        if self.has_models:
+            _, doubtful = self.outlines.json_check(obj_ids, poses_m, camera, self.boxes)
+            has_shape = np.array([self.outlines.shape(obj_id) is not None for obj_id in obj_ids])
+            is_tested = ~np.isnan(self.boxes[:, 0]) & has_shape
+        else:
+            doubtful = ~boxes_hold(self.boxes, camera.project(poses_m[:, :3, 3])) | (poses_m[:, 2, 3] <= 0)
+            last_px = camera.width - 1, camera.height - 1  # a box that is cut there may leave its origin out
+            is_tested = (self.boxes[:, :2] > 0).all(axis=1) & (self.boxes[:, 2:] < last_px).all(axis=1)
+        holds = is_tested & ~doubtful
+        is_refuted = is_tested & doubtful
+        return PoseScores(holds.astype(float) - is_refuted, is_tested, holds, is_refuted)
+
+
+PoseScorer = DepthScorer | BoxScorer
+
+
+class PoseScorers:
+    """Reads the witnesses of one scene."""
+
+    def __init__(self, source: SceneSource) -> None:
+        self._source = source
+        self._outlines = Projections(source, 0)
+
+    def by_depth(self, image_id: int) -> DepthScorer | None:
+        """None without depth or meshes. Damaged files are left for the caller's own reading to name."""
+        if image_id not in self._source.scene.depths or not self._source.models.files:
+            return None
+        with suppress(InputError):
+            image = self._source.image(image_id)
+            obj_ids = [instance.obj_id or 0 for instance in image.instances]
+            if any(map(self._mesh, set(obj_ids))) and (depth := depth_map_of(image)):
+                poses_m = np.array([instance.camera_from_model for instance in image.instances])
+                return DepthScorer(image.camera, obj_ids, poses_m, depth, self._mesh)
+        return None
+
+    def by_boxes(self, image_id: int) -> BoxScorer | None:
+        """None unless the image has one row for each pose."""
+        scene = self._source.scene
+        with suppress(InputError):
+            image = self._source.image(image_id)
+            rows = Rows.of(scene.info.rows(image_id) if image_id in scene.info else [])
+            if len(rows) == len(image.instances) > 0:
+                obj_ids = [instance.obj_id or 0 for instance in image.instances]
+                poses_m = np.array([instance.camera_from_model for instance in image.instances])
+                has_models = bool(self._source.models.files) or any(map(self._outlines.shape, obj_ids))
+                return BoxScorer(image.camera, obj_ids, poses_m, rows.whole, self._outlines, has_models)
+        return None
+
+    def _mesh(self, obj_id: int) -> Mesh | None:
+        shape = self._outlines.shape(obj_id)
+        return shape.mesh_m if shape and shape.is_exact else None
+
+
+def scores_of(scorers: Sequence[PoseScorer], correction: Correction) -> PoseScores:
+    return PoseScores.joined([scorer.score(correction) for scorer in scorers])

@@ -1,0 +1,1 @@
+"""Poses against depth: residuals, the tests that use them, and pose refinement."""

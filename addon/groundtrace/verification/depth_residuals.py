@@ -1,0 +1,182 @@
+"""A depth image as evidence about poses: how far it can be trusted, and what it says of surface points.
+
+Nothing here draws, so it needs no OpenGL.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import ceil, sqrt
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..core.camera import Camera
+from ..core.mesh import Mesh
+from ..core.poses import Bools, Floats, Ints
+
+# Two renderers' depths for one surface differ by less than this share of a pixel's width.
+_EXACT_TOLERANCE_PX = 0.3
+# A sensor's bias: a few millimetres, and a share of the distance. LM-O's is well within this.
+_BIAS_M = 0.006
+_BIAS_SHARE = 0.01
+# Depth with neither noise nor holes may still come from a sensor, but is not allowed more bias than this.
+_SMOOTH_BIAS_M = 0.012
+_NOISE_DEVIATIONS = 2.5
+
+_MOST_PX = 2_100_000  # full HD; more pixels cost time and memory, and tell no more about a pose
+_ROWS_LOOKED_AT = 60
+_ROUNDING_STEPS = 1.5  # rounding alone bends a straight row of depths by at most one step
+_CURVATURE_PX = 0.1  # and perspective or a curved surface by this share of a pixel's width
+_SMOOTH_SHARE = 0.75  # edges take up less than the rest of a rendered image
+_HOLES_IN_A_ROW = 0.5  # a render has no value only where it shows the sky
+_WIDEST_HOLE_PX = 6
+_MEDIAN_BEND_IN_DEVIATIONS = 1.65  # of the second difference of white noise
+
+_GRAZING_COSINE = 0.25  # on a steeper surface the depth changes too much within a pixel
+_TINY = 1e-12
+
+
+class SurfaceSamples(NamedTuple):
+    """Points on a surface and their unit normals, each (..., P, 3)."""
+
+    points: Floats
+    normals: Floats
+
+    def moved(self, a_from_b: Floats) -> "SurfaceSamples":
+        """Moves them by one 4x4 transform, or by each of a stack."""
+        rotation = np.swapaxes(a_from_b[..., :3, :3], -1, -2)
+        return SurfaceSamples(self.points @ rotation + a_from_b[..., None, :3, 3], self.normals @ rotation)
+
+
+@lru_cache(maxsize=512)
+def surface_samples(mesh: Mesh, count: int) -> SurfaceSamples:
+    """Points spread over a mesh by area. They are the same in every process."""
+    if not mesh.areas.sum() > 0:
+        return SurfaceSamples(np.tile(mesh.centre, (count, 1)), np.zeros((count, 3)))
+    faces, weights = mesh.sample(count, np.random.default_rng(0))
+    return SurfaceSamples(mesh.points_at(faces, weights), mesh.area_vectors[faces] / mesh.areas[faces, None])
+
+
+class DepthResiduals(NamedTuple):
+    """What a depth image says of each probe."""
+
+    residual_m: Floats
+    """How far behind the probe the depth lies. NaN out of view, in a hole, and on a grazing surface."""
+    facing: Floats
+    """The normal's component along the ray, which turns a residual into a distance from the surface."""
+    pixel: Ints
+    """The nearest pixel, as an index into the flattened image."""
+
+
+@dataclass(frozen=True, eq=False)
+class DepthMap:
+    depth_m: Floats
+    """(H, W) planar depth, with 0 for no measurement."""
+    camera: Camera
+    step_m: float
+    """What it was rounded to when it was stored."""
+    noise_m: float
+    has_holes: bool
+    """Whether values are lost in small patches, as only a sensor's are."""
+    is_exact: bool
+    """Whether poses are held to a renderer's precision, and not to a sensor's."""
+    stride: int = 1
+    """Of a large image, `depth_m` and `camera` have only every so many rows and columns."""
+    scale: float = 1.0
+    """A way to read the image otherwise than its files say. Only probes heed it."""
+
+    @classmethod
+    def of(cls, depth_m: Floats, camera: Camera, step_m: float) -> Self:
+        """Judges the image by itself, so that wrong poses cannot loosen the test that they are put to."""
+        stride = ceil(sqrt(depth_m.size / _MOST_PX))
+        depth_m = np.ascontiguousarray(depth_m[::stride, ::stride])
+        camera = _thinned(camera, stride)
+        rows = depth_m[:: max(1, camera.height // _ROWS_LOOKED_AT)]
+        measured = rows > 0
+        whole = measured[:, :-2] & measured[:, 1:-1] & measured[:, 2:]
+        bends_m = np.abs(np.diff(rows, 2))[whole]
+        if not len(bends_m):
+            return cls(depth_m, camera, step_m, 0.0, has_holes=True, is_exact=False, stride=stride)
+        allowed_m = _ROUNDING_STEPS * step_m + _CURVATURE_PX * rows[:, 1:-1][whole] / camera.fx
+        has_noise = np.mean(bends_m <= allowed_m) < _SMOOTH_SHARE
+        has_holes = _narrow_holes(measured) > _HOLES_IN_A_ROW * len(rows)
+        noise_m = float(np.median(bends_m)) / _MEDIAN_BEND_IN_DEVIATIONS if has_noise else 0.0
+        is_exact = not (has_noise or has_holes)
+        return cls(depth_m, camera, step_m, noise_m, has_holes, is_exact, stride)
+
+    @property
+    def is_smooth(self) -> bool:
+        return not (self.noise_m or self.has_holes)
+
+    def read_with(self, camera: Camera, scale: float) -> Self:
+        """The same pixels, if the whole image had this camera and its values were `scale` times as large."""
+        return replace(self, camera=_thinned(camera, self.stride), scale=scale)
+
+    def pixel_m(self, distance_m: Floats | float) -> Floats:
+        """A pixel's width at this distance."""
+        return np.divide(distance_m, self.camera.fx)
+
+    def bias_limit_m(self, distance_m: Floats | float) -> Floats:
+        """The largest offset from the models that is put down to the sensor."""
+        limit_m = _BIAS_M + np.multiply(_BIAS_SHARE, distance_m)
+        return np.minimum(limit_m, _SMOOTH_BIAS_M) if self.is_smooth else limit_m
+
+    def tolerance_m(self, distance_m: Floats | float) -> Floats:
+        """How far the depth may lie from a surface that it shows."""
+        exact_m = self.scale * self.step_m + _EXACT_TOLERANCE_PX * self.pixel_m(distance_m)
+        if self.is_exact:
+            return exact_m
+        return exact_m + self.bias_limit_m(distance_m) + _NOISE_DEVIATIONS * self.scale * self.noise_m
+
+    def residuals(self, probes: SurfaceSamples) -> DepthResiduals:
+        """Holds each probe's tangent plane against the depth of the nearest pixel."""
+        camera = self.camera
+        u, v, in_view = self._project(probes.points)
+        column = np.rint(u)
+        row = np.rint(v)
+        pixel = (row * camera.width + column).astype(np.intp)
+        measured_m = self.scale * self.depth_m.take(pixel)
+
+        height_m = np.einsum("...i,...i->...", probes.points, probes.normals)
+        facing = height_m / np.maximum(probes.points[..., 2], _TINY)
+        facing += probes.normals[..., 0] * (column - u) / camera.fx
+        facing += probes.normals[..., 1] * (row - v) / camera.fy
+        usable = in_view & (measured_m > 0) & (np.abs(facing) > _GRAZING_COSINE)
+        return DepthResiduals(measured_m - height_m / np.where(usable, facing, np.nan), facing, pixel)
+
+    def sees_past(self, points: Floats, margin_m: Floats) -> Bools:
+        """Whether all four pixels around each point show something more than `margin_m` behind it."""
+        u, v, past = self._project(points)
+        farthest_m = (points[..., 2] + margin_m) / self.scale
+        for column in (np.floor(u), np.ceil(u)):
+            for row in (np.floor(v), np.ceil(v)):
+                past &= self.depth_m.take((row * self.camera.width + column).astype(np.intp)) > farthest_m
+        return past
+
+    def _project(self, points: Floats) -> tuple[Floats, Floats, Bools]:
+        """Each point's column and row, which are 0 where it is out of view, and whether it is in view."""
+        camera = self.camera
+        z = np.maximum(points[..., 2], _TINY)
+        x = points[..., 0] / z
+        y = points[..., 1] / z
+        in_view = points[..., 2] > 0
+        if camera.lens:
+            x, y = camera.lens.distort(x, y)
+        u = camera.fx * x + camera.skew * y + camera.cx
+        v = camera.fy * y + camera.cy
+        in_view &= (u >= 0) & (u <= camera.width - 1) & (v >= 0) & (v <= camera.height - 1)
+        return u * in_view, v * in_view, in_view
+
+
+def _thinned(camera: Camera, stride: int) -> Camera:
+    """The camera whose pixel (u, v) is this one's (stride * u, stride * v)."""
+    if stride == 1:
+        return camera
+    K = camera.K / [[stride], [stride], [1]]
+    return Camera.from_matrix(K, ceil(camera.width / stride), ceil(camera.height / stride), camera.lens)
+
+
+def _narrow_holes(measured: Bools) -> int:
+    """Counts the short runs without a value in these rows."""
+    changes = np.flatnonzero(np.diff(measured.ravel(), prepend=True, append=True))
+    return int(np.count_nonzero(changes[1::2] - changes[::2] <= _WIDEST_HOLE_PX))
