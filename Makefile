@@ -2,7 +2,7 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-gui lint bench extension setup lock
+.PHONY: run test test-fast test-gui lint bench extension setup lock
 
 run: setup
 	$(BIN)/groundtrace generate clutter
@@ -10,6 +10,9 @@ run: setup
 test: setup
 	@sh scripts/system-libraries.sh chromium libosmesa6 xauth xvfb || echo "The tests that need them will be skipped."
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-fast: setup
+	$(BIN)/pytest -n 2 --dist loadfile -m "not blender and not browser and not gui"
 
 test-gui: extension
 	$(BIN)/pytest -m gui tests/ui

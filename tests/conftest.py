@@ -11,6 +11,15 @@ from support.commands import run
 os.environ.setdefault("LP_NUM_THREADS", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+_FIXTURES_THAT_START_BLENDER = {"tabletop_run", "clip_run", "rig_run", "installed"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if _FIXTURES_THAT_START_BLENDER & set(item.fixturenames):
+            item.add_marker(pytest.mark.blender)
+
 
 @pytest.fixture(scope="session")
 def once(tmp_path_factory):
