@@ -241,7 +241,7 @@ def test_the_overlays_are_the_stored_masks_boxes_and_depth(blender, tmp_path):
 def test_each_pose_is_measured_against_the_depth_where_it_lies_now(blender, tmp_path):
     dataset = copy_of("closeup", tmp_path)
     blender.call("inspect", dataset=dataset, image=0)
-    measure = "refresh.keep_current()\npresenting.fit_of(models()[index])['short']"
+    measure = "refresh.keep_current()\nrefresh.fit_of(models()[index])['short']"
     assert blender.run(f"settings.show_fit = True\n{measure}", index=most_visible(dataset, 0)) == "100% fits"
     assert blender.run(f"models()[index].location *= 0.9\n{measure}").startswith("wrong")
 
