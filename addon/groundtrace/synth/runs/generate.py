@@ -19,7 +19,7 @@ from ...io.blender_install import blender_folder
 from ...io.files import exclusive
 from ...jobs.pool import IN_THIS_PROCESS, Pool, Workers, core_count, open_pool
 from ...jobs.progress import Progress, silent
-from ...tools.contact_sheet import write_contact_sheet
+from ...tools.overlay import write_contact_sheet
 from ..recipe.assets import ModelLookup
 from ..recipe.plan import Overrides, Plan, make_plan
 from . import resume, runtime

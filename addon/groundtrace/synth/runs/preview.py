@@ -16,7 +16,7 @@ from ...core.options import option
 from ...datasets.reader import open_dataset
 from ...io.files import write_whole
 from ...jobs.progress import Progress, silent
-from ...tools.contact_sheet import TILE_WIDTH_PX, contact_sheet
+from ...tools.overlay import TILE_WIDTH_PX, contact_sheet
 from ..recipe.assets import ModelLookup
 from ..recipe.plan import Overrides, Plan, make_plan
 from .generate import GenerateOptions, generate
@@ -59,7 +59,9 @@ def preview(recipe: str, out: Path, options: PreviewOptions, progress: Progress 
         for scene, failure in sorted(result.failures.items()):
             raise GroundtraceError(f"scene {scene}", failure.rstrip("."), "No preview was written")
         dataset = open_dataset(result.run)
-        _write(contact_sheet(dataset, dataset.classes, tint=0), out)  # the colours are what is to be judged
+        _write(
+            contact_sheet(dataset, dataset.classes, opacity=0), out
+        )  # the colours are what is to be judged
     except GroundtraceError as error:
         keeps_logs = str(folder) in str(error)  # the message sends its reader there
         raise

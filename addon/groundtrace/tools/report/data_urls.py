@@ -7,22 +7,19 @@ from collections.abc import Iterable
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
-from scipy.ndimage import binary_erosion
 
 from ...core.camera import Box
-from ...core.mask import Mask
 from ...core.poses import Floats
 from ...io.images import encode_jpeg, encode_png
+from ..overlay import Layer, paint
 
 PICTURE_PX = 640
 """The longer side of a picture. BOP's usual images keep every pixel."""
 _QUALITIES = (80, 65, 45, 25, 10)
 _JPEG_BYTES_PER_PIXEL = 0.2  # a picture takes the best quality that stays below this
 _JPEG_HEADER_BYTES = 4000
-_PX_PER_OUTLINE_PX = 250  # a bare outline must still show when a whole picture is shrunk
+_PX_PER_OUTLINE_PX = 400  # an outline must still show when a whole picture is shrunk
 _NEAR_TO_FAR = np.array([(253, 231, 37), (53, 183, 121), (49, 104, 142), (68, 1, 84)])
-
-Color = tuple[int, int, int]
 
 
 def data_url(kind: str, content: bytes) -> str:
@@ -52,33 +49,12 @@ def depth_url(depth_m: Floats) -> str:
     return photo_url(PIL.Image.fromarray(colors))
 
 
-def overlay_url(layers: Iterable[tuple[Mask, Color, int]], region: Box) -> str:
-    """Paints masks over a transparent `region`, each with its colour, its opacity and an opaque edge."""
+def overlay_url(layers: Iterable[Layer], region: Box) -> str:
+    """A transparent picture of `region`, with the layers painted on it."""
     step = math.ceil(max(region.shape) / PICTURE_PX)
-    height, width = (math.ceil(side / step) for side in region.shape)
-    canvas = np.zeros((height, width, 4), dtype=np.uint8)
-    outline_px = 1 + max(height, width) // _PX_PER_OUTLINE_PX
-    for mask, color, opacity in layers:
-        box = mask.box & region
-        if not box.area:
-            continue
-        # Widened to whole blocks. A block counts if any of its pixels does, so thin faults still show.
-        left, overhang_x = divmod(box.x0 - region.x0, step)
-        top, overhang_y = divmod(box.y0 - region.y0, step)
-        pixels = _any_in_blocks(mask.over(box._replace(x0=box.x0 - overhang_x, y0=box.y0 - overhang_y)), step)
-        is_inner = binary_erosion(pixels, iterations=1 if opacity else outline_px)
-        patch = canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]]
-        if opacity:
-            patch[pixels] = (*color, opacity)
-        patch[pixels & ~is_inner] = (*color, 255)
-    return png_url(canvas)
+    line_px = 1 + max(region.shape) // step // _PX_PER_OUTLINE_PX
+    return png_url(paint(layers, region, line_px=line_px, step=step))
 
 
 def png_url(pixels: NDArray[np.uint8]) -> str:
     return data_url("image/png", encode_png(pixels))
-
-
-def _any_in_blocks(pixels: NDArray[np.bool_], step: int) -> NDArray[np.bool_]:
-    for axis in (0, 1) if step > 1 else ():
-        pixels = np.logical_or.reduceat(pixels, np.arange(0, pixels.shape[axis], step), axis=axis)
-    return pixels

@@ -19,13 +19,14 @@ from ...labelling.masks import InstanceMasks
 from ...labelling.options import MaskOptions
 from ..diagnose.mask_profile import FEWEST_MISSED_PX
 from ..findings import Finding
+from ..overlay import Layer
 from .data_urls import overlay_url
 from .depth_errors import DepthErrors, silhouettes
 from .scenes import ABOUT_A_SCENE, ReportScene
 
 # Style sheet and legend know these by name. They stay apart for the colour-blind.
 _COLORS = {"wrong": (255, 40, 80), "missing": (0, 220, 255), "posed": (255, 214, 0), "better": (0, 200, 70)}
-_OPACITY = 150
+_OPACITY = 0.6
 _OUTLINE = 0  # as an opacity
 
 _ABOUT_ROWS = {
@@ -69,7 +70,7 @@ class _MarkedPixels:
     color: str
     meaning: str
     mask: Mask
-    opacity: int = _OPACITY
+    opacity: float = _OPACITY
 
 
 class FaultMarker:
@@ -105,9 +106,9 @@ class FaultMarker:
         marks.legend += _legend(pixels)
         marks.legend.sort(key=lambda line: not line[0])  # sentences follow the colours
 
-        layers = [(one.mask, _COLORS[one.color], one.opacity) for one in pixels]
+        layers = [Layer(one.mask, _COLORS[one.color], one.opacity) for one in pixels]
         if marks.class_ids and self._drawn:
-            layers[:0] = [(self._drawn[index].full, _COLORS["posed"], _OUTLINE) for index in marks.class_ids]
+            layers[:0] = [Layer(self._drawn[index].full, _COLORS["posed"]) for index in marks.class_ids]
         marks.region = reduce(or_, (mask.box for mask, _, _ in layers), NOWHERE) & self._image.camera.image
         if marks.region.area:
             marks.overlay = overlay_url(layers, marks.region)

@@ -19,8 +19,8 @@ from ...datasets.image import Image, Instance
 from ...io.images import read_rgb
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
-from ..contact_sheet import class_color
 from ..findings import CheckResult, Finding, Severity
+from ..overlay import Layer, class_color
 from .data_urls import PICTURE_PX, depth_url, overlay_url, photo_url
 from .fault_marks import FaultMarker, FaultMarks
 from .scenes import ABOUT_A_SCENE, DISTRACTORS, ImagePlace, ReportedDataset, ReportScene
@@ -32,7 +32,7 @@ _MOST_FINDING_PICTURES = 100
 _MOST_HIDDEN_PICTURES = 12
 _SPREAD_PICTURES = 36
 
-_MASK_OPACITY = 60
+_MASK_OPACITY = 0.24
 _AXIS_PER_DIAGONAL = 0.4
 _CLOSE_UP_PX = 280
 _MOST_BOXES = 150  # a browser grows slow with tens of thousands of shapes on one page
@@ -208,7 +208,7 @@ def _add_labels(picture: LayeredPicture, scene: ReportScene, image: Image) -> No
         class_id = instance.class_id or 0
         with suppress(InputError):
             if mask.count:
-                layers.append((mask, class_color(class_id), _MASK_OPACITY))
+                layers.append(Layer(mask, class_color(class_id), _MASK_OPACITY))
                 extent = mask.box, mask.count, instance.visib_fract
             elif index in row_boxes and stated.visib_fract[index] > 0:
                 extent = row_boxes[index], int(stated.visible_px[index]), float(stated.visib_fract[index])

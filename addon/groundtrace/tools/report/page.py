@@ -18,9 +18,9 @@ from ...core.camera import Box
 from ...core.messages import count
 from ...core.options import every_option
 from ...core.poses import Floats
-from ..contact_sheet import class_color
 from ..findings import KINDS, Finding
 from ..options import CheckOptions
+from ..overlay import class_color
 from . import statistics
 from .data_urls import png_url
 from .scenes import ABOUT_A_SCENE, DISTRACTORS

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ....core.camera import Box, Camera
 from ....core.mesh import Mesh
 from ....core.poses import Floats, Ints
-from ....tools.contact_sheet import class_color
+from ....tools.overlay import Layer, class_color, paint
 from .image import InspectedImage, undistorted
 
 _MASK_ALPHA = 0.15
@@ -25,20 +25,16 @@ _SPAN_PERCENTILES = (2, 98)
 def label_picture(shot: InspectedImage, *, masks: bool, boxes: bool) -> NDArray[np.float32]:
     """(H, W, 4) from 0 to 1: each instance's visible mask and box as they are stored, in its own colour."""
     whole = shot.camera.image
-    picture = np.zeros((*whole.shape, 4), dtype=np.float32)
-    line_px = math.ceil(shot.camera.width / _IMAGE_PX_PER_LINE_PX)
+    layers = []
     for instance in shot.stored.without_distractors().instances:
-        color = np.divide(class_color(instance.index), 255)
-        if masks and instance.mask_visib.count:
-            pixels = instance.mask_visib.pixels
-            region = picture[instance.mask_visib.box.within(whole)]
-            region[pixels] = (*color, _MASK_ALPHA)
-            region[_rim(pixels, line_px)] = (*color, 1)
+        color = class_color(instance.index)
+        if masks:
+            layers.append(Layer(instance.mask_visib, color, _MASK_ALPHA))
         if boxes:
-            box = Box(*shot.boxes.get(instance.index) or instance.mask_visib.box) & whole
-            if box.area:
-                picture[box.within(whole)][_rim(np.ones(box.shape, dtype=bool), line_px)] = (*color, 1)
-    return undistorted(picture, shot.camera)
+            box = Box(*shot.boxes.get(instance.index) or instance.mask_visib.box)
+            layers.append(Layer.of_box(box & whole, color))
+    picture = paint(layers, whole, line_px=math.ceil(shot.camera.width / _IMAGE_PX_PER_LINE_PX))
+    return undistorted(picture / np.float32(255), shot.camera)
 
 
 def undistorted_photograph(shot: InspectedImage) -> NDArray[np.float32] | None:
@@ -47,14 +43,6 @@ def undistorted_photograph(shot: InspectedImage) -> NDArray[np.float32] | None:
         return None
     opaque = np.pad(shot.stored.rgb, [(0, 0), (0, 0), (0, 1)], constant_values=255)
     return undistorted(opaque / np.float32(255), shot.camera)
-
-
-def _rim(pixels: NDArray[np.bool_], width_px: int) -> NDArray[np.bool_]:
-    inner = pixels
-    for _ in range(width_px):
-        padded = np.pad(inner, 1)
-        inner = inner & padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
-    return pixels & ~inner
 
 
 @dataclass(frozen=True)

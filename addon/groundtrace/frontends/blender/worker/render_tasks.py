@@ -22,7 +22,7 @@ from ....io.blender_install import blender_folder, default_location
 from ....io.files import require_new_folder, write_json
 from ....jobs.progress import EVENTS_VARIABLE, EventFile, Progress
 from ....synth.runs import runtime
-from ....tools.contact_sheet import write_contact_sheet
+from ....tools.overlay import write_contact_sheet
 from ...messages import rendered
 from ..messages import in_panel_terms, note_lines
 from ..tasks import EVENTS_FILE, REQUEST_FILE, Outcome
