@@ -1,4 +1,4 @@
-"""Triangle meshes: their extent, diameter and origin."""
+"""Triangle meshes: their materials, extent, diameter and origin."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from .color import to_linear, to_srgb
 from .poses import Floats, Ints
 
 _CORNER_IS_HIGH = np.array([[x, y, z] for x in (0, 1) for y in (0, 1) for z in (0, 1)], dtype=bool)
@@ -21,8 +22,58 @@ FAR_ORIGIN = 1.0
 """In diagonals of the bounding box, from its centre. An origin on a corner of the part is at 0.5."""
 
 
+Pixels = NDArray[np.uint8]
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """A metallic-roughness material. The defaults are those of Blender's Principled BSDF, but in white.
+
+    A texture multiplies the value of the same name. All repeat, follow `Mesh.uv`, and have their top row
+    first.
+    """
+
+    base_color: tuple[float, ...] = (1.0, 1.0, 1.0)
+    """Linear RGB. `Mesh.colors` multiplies it too."""
+    metallic: float = 0.0
+    roughness: float = 0.5
+    specular: float = 0.5
+    """Blender's Specular IOR Level."""
+    emission: tuple[float, ...] = (0.0, 0.0, 0.0)
+    """Linear RGB, times its strength."""
+    alpha: float = 1.0
+    transmission: float = 0.0
+    ior: float = 1.5
+    base_color_texture: Pixels | None = None
+    """(H, W, 3) sRGB"""
+    emission_texture: Pixels | None = None
+    """(H, W, 3) sRGB"""
+    metallic_texture: Pixels | None = None
+    """(H, W) linear"""
+    roughness_texture: Pixels | None = None
+    """(H, W) linear"""
+    alpha_texture: Pixels | None = None
+    """(H, W) linear"""
+    normal_texture: Pixels | None = None
+    """(H, W, 3) in tangent space, with green along +v."""
+
+    @property
+    def is_opaque(self) -> bool:
+        return self.alpha == 1 and self.transmission == 0 and self.alpha_texture is None
+
+
+UNCOLORED = Material(base_color=(float(to_linear(0.7)),) * 3)
+"""The light grey of a model that has no material."""
+
+
 @dataclass(frozen=True, eq=False)
 class Mesh:
+    """A surface, with an appearance in one of two forms.
+
+    A model to render has `materials`. A BOP model has only `colors`, or `uv` and one `texture`, and
+    `baked` gives that form. A vertex is repeated where its normal, colour or UV coordinates jump.
+    """
+
     vertices: Floats
     """(N, 3)"""
     faces: Ints
@@ -33,6 +84,26 @@ class Mesh:
     """(N, 2), with v pointing up"""
     texture: NDArray[np.uint8] | None = None
     """(H, W, 3) sRGB"""
+    normals: Floats | None = None
+    """(N, 3), the file's own. Without them, faces that share vertices are smooth up to a crease angle."""
+    materials: tuple[Material, ...] = ()
+    face_materials: Ints | None = None
+    """(F,) indices into `materials`. None if all faces have the first."""
+
+    @property
+    def has_color(self) -> bool:
+        return bool(self.materials) or self.colors is not None or self.texture is not None
+
+    def material_groups(self) -> list[tuple[Material, Ints]]:
+        """Each material with the indices of its faces, whichever form the appearance has."""
+        if self.face_materials is not None:
+            return [(m, np.flatnonzero(self.face_materials == i)) for i, m in enumerate(self.materials)]
+        material = UNCOLORED
+        if self.materials:
+            material = self.materials[0]
+        elif self.has_color:
+            material = Material(base_color_texture=self.texture)
+        return [(material, np.arange(len(self.faces)))]
 
     @classmethod
     def box(cls, low: Floats, high: Floats) -> Self:
@@ -112,7 +183,22 @@ class Mesh:
     def stretched(self, matrix: Floats) -> "Mesh":
         """Applies a 3x3 matrix. A mirrored mesh keeps its faces pointing outwards."""
         faces = self.faces[:, ::-1] if np.linalg.det(matrix) < 0 else self.faces
-        return replace(self, vertices=self.vertices @ matrix.T, faces=faces)
+        normals = self.normals
+        if normals is not None:
+            normals = normals @ np.linalg.pinv(matrix)
+            normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), _TINY)
+        return replace(self, vertices=self.vertices @ matrix.T, faces=faces, normals=normals)
+
+    def baked(self) -> "Mesh":
+        """The same surface with its base colour as a BOP model has it: vertex colours, or one texture."""
+        if not self.materials:
+            return replace(self, normals=None)
+        if self.uv is not None and self.materials[0].base_color_texture is not None:
+            return Mesh(self.vertices, self.faces, uv=self.uv, texture=self.materials[0].base_color_texture)
+        linear = np.ones_like(self.vertices) if self.colors is None else to_linear(self.colors / 255)
+        for material, faces in self.material_groups():
+            linear[np.unique(self.faces[faces])] *= material.base_color
+        return Mesh(self.vertices, self.faces, np.rint(255 * to_srgb(linear)).astype(np.uint8))
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """Points spread evenly by area, as (count,) faces and (count, 3) barycentric weights."""

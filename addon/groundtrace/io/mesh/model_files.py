@@ -32,6 +32,14 @@ _STL_TRIANGLE_BYTES = 50
 _READ_BY_TRIMESH = (".obj", ".glb", ".gltf")
 
 
+def read_model(path: Path, *, blender: Path | None = None) -> Mesh:
+    """Like `read_mesh`, with the model's whole appearance."""
+    if path.suffix.lower() in _READ_BY_TRIMESH:
+        return read_colored_mesh(path)
+    mesh = read_mesh(path, appearance=True, blender=blender)
+    return mesh.welded() if path.suffix.lower() == ".stl" else mesh
+
+
 def read_mesh(path: Path, *, appearance: bool = False, blender: Path | None = None) -> Mesh:
     """Reads all the triangles of a file, in the file's own axes and unit.
 
