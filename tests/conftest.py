@@ -5,6 +5,7 @@ import os
 import filelock
 import pytest
 
+from groundtrace.synth.runs import resume
 from support.commands import run
 
 # The tests run side by side, one on each core.
@@ -19,6 +20,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _FIXTURES_THAT_START_BLENDER & set(item.fixturenames):
             item.add_marker(pytest.mark.blender)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def random_seed():
+    """Runs in this process get the seed 0; a subprocess needs `--seed 0`. Yields the real function."""
+    real = resume.random_seed
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(resume, "random_seed", lambda: 0)
+        yield real
 
 
 @pytest.fixture(scope="session")

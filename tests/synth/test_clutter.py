@@ -11,7 +11,7 @@ from PIL import Image
 
 from groundtrace.core.errors import GroundtraceWarning, InputError
 from groundtrace.synth.recipe.plan import Overrides, make_plan
-from groundtrace.synth.runs.resume import default_folder, recipe_meant
+from groundtrace.synth.runs.resume import recipe_meant
 from support.commands import error_codes, refused, run
 from support.datasets import contents
 from support.paths import MODELS
@@ -235,18 +235,10 @@ def test_like_says_what_it_cannot_take_and_refuses_other_models(room_run, tmp_pa
         make_plan("clutter", Overrides(models=boxes(tmp_path / "m", *[900] * 4), units="mm", like=real))
 
 
-def test_with_no_recipe_named_a_run_continues_with_its_own(tabletop_run, room_run, tmp_path, monkeypatch):
-    assert recipe_meant(tmp_path / "new", Overrides()) == "clutter"
-    assert recipe_meant(tabletop_run, Overrides()) == "tabletop"
-    assert recipe_meant(room_run / "run", Overrides()) == str(room_run / "recipe.yaml")
-
-    # The first release kept no note of the recipe, and chose the folder itself.
-    monkeypatch.chdir(tmp_path)
-    old = default_folder(make_plan("tabletop", Overrides(seed=3)))
-    (old / "dump").mkdir(parents=True)
-    shutil.copy(tabletop_run / "dump/capture.json", old / "dump")
-    assert recipe_meant(old, Overrides()) == recipe_meant(None, Overrides(seed=3)) == "tabletop"
-    assert recipe_meant(None, Overrides(seed=4)) == "clutter"
+def test_with_no_recipe_named_a_run_continues_with_its_own(tabletop_run, room_run, tmp_path):
+    assert recipe_meant(tmp_path / "new") == "clutter"
+    assert recipe_meant(tabletop_run) == "tabletop"
+    assert recipe_meant(room_run / "run") == str(room_run / "recipe.yaml")
 
 
 def test_a_texture_does_not_smear_on_a_turned_prop_or_a_wall(tmp_path):

@@ -323,9 +323,8 @@ def test_bounded_retries_end_in_a_clear_error_and_free_the_folder(tmp_path, chan
     assert not contents(tmp_path / "run", skip=["lock"])
 
 
-def test_a_run_that_labels_no_pose_fails_and_says_why(tmp_path):
+def test_a_run_of_negatives_is_valid_and_names_the_class_that_it_lacks(tmp_path):
     gear = {"name": "gear", "models": str(MODELS / "gear.ply"), "units": "mm", "count": 0}
-    recipe = {"classes": [gear], "qa": {"min_visible_targets": 0}}
-    flags = ["--frames", 1, "--resolution", "32x24"]
-    ran = generate(tmp_path, recipe, *flags, command=lambda *words: run(*words, status=None))
-    assert ran.status and "no pose was labelled in 1 image: no scene has a target" in ran.err
+    ran = generate(tmp_path, {"classes": [gear]}, "--frames", 1, "--resolution", "32x24")
+    assert "1 image, 0 instances" in ran.out and "The run's seed is 0." in ran.out + ran.err
+    assert "No image shows `gear`." in ran.err

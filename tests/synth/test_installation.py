@@ -16,7 +16,7 @@ from support.commands import GROUNDTRACE, error_codes, refused, run
 from support.datasets import contents
 from support.paths import CHECKOUT, DATA
 
-TINY = ["--scenes", "1", "--frames", "1", "--resolution", "64x48", "--samples", "1"]
+TINY = ["--seed", "0", "--scenes", "1", "--frames", "1", "--resolution", "64x48", "--samples", "1"]
 UV, PACKAGES = Path(sys.executable).with_name("uv"), Path(sysconfig.get_path("purelib"))
 
 

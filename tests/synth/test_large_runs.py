@@ -19,7 +19,7 @@ from support.paths import DATA
 from support.raycast import load
 
 # The same as the shared tabletop run.
-SETTINGS = ["tabletop", "--frames", "2", "--resolution", "200x150", "--samples", "1"]
+SETTINGS = ["tabletop", "--seed", "0", "--frames", "2", "--resolution", "200x150", "--samples", "1"]
 WHOLE = [*SETTINGS, "--scenes", "3"]
 
 

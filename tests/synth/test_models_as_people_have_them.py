@@ -16,13 +16,11 @@ import trimesh
 from groundtrace.core.errors import GroundtraceWarning, InputError
 from groundtrace.datasets.dump.writer import write_capture
 from groundtrace.io.mesh.model_files import read_mesh
-from groundtrace.synth.recipe.assets import ModelLookup
 from groundtrace.synth.recipe.plan import Overrides, make_plan
 from groundtrace.synth.runs import resume
-from groundtrace.synth.runs.generate import GenerateOptions, _plan_and_folder
 from groundtrace.synth.runs.render_job import RunFolder
 from support.commands import error_codes, refused, run
-from support.model_files import BOX, BOX_TRIANGLES, BOX_VOLUME, binary_stl, obj, ply, put, put_texture
+from support.model_files import BOX, BOX_TRIANGLES, BOX_VOLUME, obj, ply, put, put_texture
 from support.paths import MODELS
 from support.raycast import load
 from support.shapes import step_cylinder
@@ -163,25 +161,13 @@ def test_a_run_is_not_continued_after_a_linked_file_has_changed(tmp_path, change
     path = recipe(tmp_path, "{models: model.gltf}, {models: can.ply, units: mm}")
     folder = RunFolder(str(tmp_path / "run"))
     plan = make_plan(path, Overrides())
-    resume.claim(folder, plan, ModelLookup())
+    resume.claim(folder, plan)
     write_capture(folder.dump.root, plan.capture())
-    resume.claim(folder, plan, ModelLookup())
+    resume.claim(folder, plan)
 
     put(tmp_path / changed, (tmp_path / changed).read_bytes() + b"\0\0\0\0")
     with pytest.raises(InputError, match="the files have changed"):
-        resume.claim(folder, plan, ModelLookup())
-
-
-def test_a_run_of_the_first_release_keeps_the_models_that_it_found(tmp_path):
-    for name in ("cad/model.stl", "cad/old/clip.stl"):
-        put(tmp_path / name, binary_stl())
-    options = GenerateOptions(models=tmp_path / "cad", units="mm")
-    write_capture(tmp_path / "old/dump", make_plan("tabletop", options, ModelLookup(flat=True)).capture())
-    for _ in range(2):
-        plan, folder, lookup = _plan_and_folder("tabletop", tmp_path / "old", options, None)
-        resume.claim(folder, plan, lookup)
-        assert plan.classes == {1: "model"}
-    assert _plan_and_folder("tabletop", tmp_path / "new", options, None)[0].classes == {1: "cad", 2: "clip"}
+        resume.claim(folder, plan)
 
 
 def test_every_command_works_in_a_folder_whose_name_is_not_utf_8(tmp_path):

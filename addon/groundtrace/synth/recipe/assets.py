@@ -5,7 +5,6 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -74,19 +73,6 @@ class TextureSet(Struct):
     normal: str | None = None
 
 
-@dataclass(frozen=True)
-class ModelLookup:
-    """How a recipe's models are found and read."""
-
-    blender: Path | None = None
-    """The installation that reads the formats which only Blender knows."""
-    flat: bool = False
-    """Take a folder's own mesh files, each under its stem. Runs of the first release continue that way."""
-
-
-DEFAULT_LOOKUP = ModelLookup()
-
-
 def existing(path: str, recipe: Path, key: str) -> Path:
     """The path, in the letter case that it has on disk."""
     found = as_on_disk(Path(path))
@@ -141,9 +127,7 @@ def _map_kind(stem: str) -> str:
     return next(kinds, "color")
 
 
-def models_of(
-    group: Group, recipe: Path, key: str, lookup: ModelLookup = DEFAULT_LOOKUP
-) -> Iterator[ModelSource]:
+def models_of(group: Group, recipe: Path, key: str, blender: Path | None = None) -> Iterator[ModelSource]:
     """Reads each of the group's models once, to refuse a bad one before Blender starts."""
     named = [group.models] if isinstance(group.models, str) else group.models
     if not named:
@@ -151,21 +135,19 @@ def models_of(
     bop_ids: dict[Path, int] = {}
     bop_folders: dict[Path, Models] = {}
     for name in named:
-        for model in _model_files(existing(name, recipe, f"{key}.models"), lookup):
+        for model in _model_files(existing(name, recipe, f"{key}.models")):
             folder = model.path.parent
             if folder not in bop_folders:
                 bop_folders[folder] = Models(folder)
                 bop_ids |= {file: obj_id for obj_id, file in bop_folders[folder].files.items()}
             bop_id = bop_ids.get(model.path)
             bop_info = {} if bop_id is None else bop_folders[folder].info.get(bop_id, {})
-            mesh = model_files.read_mesh(model.path, appearance=True, blender=lookup.blender)
+            mesh = model_files.read_mesh(model.path, appearance=True, blender=blender)
             yield _source(model, mesh, group, bop_id, bop_info, key)
 
 
-def _model_files(path: Path, lookup: ModelLookup) -> list[ModelFile]:
+def _model_files(path: Path) -> list[ModelFile]:
     files = [file for _, file in sorted(Models(path).files.items())]
-    if not files and lookup.flat:
-        files = files_in(path, model_files.SUFFIXES)
     if files:
         return [ModelFile(file.stem, file) for file in files]
     search = find_model_files(path)
@@ -181,10 +163,8 @@ def _warn_of_skipped(folder: Path, skipped: list[SkippedFile]) -> None:
         warnings.warn("\n  ".join([f"Skipped in {folder}:", *lines]), GroundtraceWarning, stacklevel=2)
 
 
-def tell_classes_apart(models: list[ModelSource], lookup: ModelLookup) -> None:
+def tell_classes_apart(models: list[ModelSource]) -> None:
     """Makes each file a class of its own, among models whose class is named after their file."""
-    if lookup.flat:
-        return
     labels = names_apart([model.name for model in models], [Path(model.path) for model in models])
     owners: dict[int | None, str] = {}
     for model, label in zip(models, labels, strict=True):

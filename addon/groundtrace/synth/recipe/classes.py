@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
-from .assets import ModelLookup, ModelSource, models_of, tell_classes_apart
+from .assets import ModelSource, models_of, tell_classes_apart
 from .configuration import SpawnGroup
 from .loader import REMEDY
 from .schema import MAX_ACTORS, Group, Recipe, SpawnZone, TargetSection, bounds
@@ -48,7 +48,9 @@ def spawn_groups(recipe: Recipe, models: list[ModelSource], members: list[list[i
     return groups
 
 
-def find_models(recipe: Recipe, path: Path, lookup: ModelLookup) -> tuple[list[ModelSource], list[list[int]]]:
+def find_models(
+    recipe: Recipe, path: Path, blender: Path | None
+) -> tuple[list[ModelSource], list[list[int]]]:
     """All models, and for each entry the indices of its own."""
     most = sum(bounds(group.count)[1] for _, group in entries_of(recipe))
     if most > MAX_ACTORS:
@@ -60,7 +62,7 @@ def find_models(recipe: Recipe, path: Path, lookup: ModelLookup) -> tuple[list[M
     named_by_file: list[ModelSource] = []
     members = []
     for key, group in entries_of(recipe):
-        found = list(models_of(group, path, key, lookup))
+        found = list(models_of(group, path, key, blender))
         if key.startswith("classes"):
             _label(found, group)
             if group.name is None and group.id is None:
@@ -70,12 +72,12 @@ def find_models(recipe: Recipe, path: Path, lookup: ModelLookup) -> tuple[list[M
                 model.label_id = None
         members.append(list(range(len(models), len(models) + len(found))))
         models += found
-    tell_classes_apart(named_by_file, lookup)
+    tell_classes_apart(named_by_file)
     for (key, group), indices in zip(entries_of(recipe), members, strict=True):
         if unknown := group.up_directions.keys() - {models[index].name for index in indices}:
             raise InputError(path, f"{key}.up_directions: it has no model `{min(unknown)}`", REMEDY)
     if recipe.clip:
-        models.append(_target(recipe.clip.target, path, lookup))
+        models.append(_target(recipe.clip.target, path, blender))
     _number_classes([model for model in models if model.label is not None], path)
     return models, members
 
@@ -91,9 +93,9 @@ def _label(models: list[ModelSource], group: Group) -> None:
             model.label_id = None
 
 
-def _target(target: TargetSection, path: Path, lookup: ModelLookup) -> ModelSource:
+def _target(target: TargetSection, path: Path, blender: Path | None) -> ModelSource:
     group = Group(models=target.model, units=target.units, scale=target.scale, up=target.up)
-    model, *others = models_of(group, path, "clip.target", lookup)
+    model, *others = models_of(group, path, "clip.target", blender)
     if others:
         raise InputError(
             path, "clip.target.model: a clip has one target, and this folder has several models", REMEDY

@@ -99,6 +99,11 @@ def read_recipe(
     return convert(content, Recipe, path, REMEDY)
 
 
+def names_seed(path: Path) -> bool:
+    """Whether the recipe, or one that it extends, has a `seed`."""
+    return "seed" in _content(path, (), None)
+
+
 def _with_quality(content: dict[str, Any]) -> dict[str, Any]:
     """Spells out a named quality, so that it replaces the settings of a recipe that is extended."""
     render = content.get("render")

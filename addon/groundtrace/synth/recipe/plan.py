@@ -18,14 +18,14 @@ from ...datasets.dump.records import RIG_FORMAT_VERSION, Capture, Class, Identit
 from ...io.files import content_sha256, file_sha256
 from ...io.mesh.linked_files import readable
 from ...io.records import convert
-from .assets import DEFAULT_LOOKUP, ModelLookup, ModelSource, TextureSet, existing, hdris_in, textures_in
+from .assets import ModelSource, TextureSet, existing, hdris_in, textures_in
 from .bins import check_bin_names, check_bins, find_prop_files
 from .cameras import resolve_cameras
 from .classes import check_fit, check_sizes, check_up_directions, entries_of, find_models, spawn_groups
 from .configuration import SpawnGroup, other_keys, stored_form
 from .dataset_statistics import match_dataset, measure_dataset
 from .hook_file import HookFile, read_hook
-from .loader import REMEDY, find_recipe, read_recipe
+from .loader import REMEDY, find_recipe, names_seed, read_recipe
 from .model_setup import mesh_reader, prepare_models
 from .schema import (
     Frames,
@@ -48,7 +48,9 @@ class Overrides(Options):
 
     models: str | PathLike[str] | None = option(None, "models to replace the recipe's classes", metavar="DIR")
     units: Unit | None = option(None, "the unit of those models, unless a file states its own")
-    seed: int | None = option(None, "the same seed gives the same scenes", at_least=0)
+    seed: int | None = option(
+        None, "the same seed gives the same scenes (default: the run's, or a random one)", at_least=0
+    )
     scenes: int | None = option(None, "how many scenes; raising it extends a run", at_least=1)
     frames: int | None = option(None, "views of each scene, or a clip's length", at_least=1)
     resolution: tuple[int, int] | None = option(
@@ -91,6 +93,13 @@ class Plan(Struct, kw_only=True):
     """Empty, unless the recipe fits itself to models whose sizes are too far apart for one scene."""
     band_turns: list[int] = []
     """Indices into `bands`, which scenes take in this order, over and over."""
+    has_seed: bool = True
+    """False if neither the recipe nor the options name a seed. It is then 0, until `with_seed` sets it."""
+
+    def with_seed(self, seed: int) -> "Plan":
+        replace = msgspec.structs.replace
+        bands = [replace(band, recipe=replace(band.recipe, seed=seed)) for band in self.bands]
+        return replace(self, recipe=replace(self.recipe, seed=seed), bands=bands, has_seed=True)
 
     def for_scene(self, number: int) -> "Plan":
         """The plan that this scene is built from."""
@@ -106,6 +115,12 @@ class Plan(Struct, kw_only=True):
     @property
     def cameras(self) -> list[Camera]:
         return [sensor.camera for sensor in self.rig] or [self.camera]
+
+    @property
+    def requires_targets(self) -> bool:
+        """Whether every scene is meant to have a labelled instance."""
+        labelled = [group for group in self.groups if self.models[group.models[0]].label is not None]
+        return bool(self.recipe.clip) or any(group.count[0] for group in labelled)
 
     @property
     def is_one_pinhole(self) -> bool:
@@ -160,15 +175,14 @@ CAMERA_POLICY = "camera_zones_look_at_target"
 _NUMBER_OVERRIDES: dict[str, Any] = {"seed": Seed, "scenes": Scenes, "frames": Frames, "samples": Samples}
 
 
-def make_plan(
-    recipe_name: str | PathLike[str], overrides: Overrides, lookup: ModelLookup = DEFAULT_LOOKUP
-) -> Plan:
+def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: Path | None = None) -> Plan:
+    """`blender` is the installation that reads the model formats which only Blender knows."""
     path = find_recipe(str(recipe_name))
     recipe = _overridden(path, overrides, None)
     _check_names(recipe, path)
     check_bin_names(recipe, path)
     check_up_directions(recipe, path)
-    models, members = find_models(recipe, path, lookup)
+    models, members = find_models(recipe, path, blender)
 
     found = []
     recipes = [recipe]
@@ -181,7 +195,7 @@ def make_plan(
     if overrides.like is not None:
         if recipe.clip:
             raise InputError(flag("like"), "a clip has cameras of its own", "Leave it out")
-        statistics = measure_dataset(Path(overrides.like), models, lookup.blender)
+        statistics = measure_dataset(Path(overrides.like), models, blender)
         for fitted in recipes:
             match_dataset(fitted, statistics)
 
@@ -194,6 +208,8 @@ def make_plan(
     else:
         check_sizes(recipe, models, groups)
     targets = sum(bounds(group.count)[1] for group in recipe.classes)
+    if not targets and not recipe.clip:  # a run of negatives
+        recipe.qa.min_visible_targets = 0
     if recipe.qa.min_visible_targets > targets and not recipe.clip:
         cause = f"qa.min_visible_targets: a scene has at most {targets} labelled instances"
         raise InputError(path, cause, REMEDY)
@@ -213,7 +229,7 @@ def make_plan(
     for fitted in recipes:
         files += find_prop_files(fitted, path)
 
-    mesh_of = mesh_reader(lookup.blender)
+    mesh_of = mesh_reader(blender)
     for planned in bands or [BandPlan(recipe, groups)]:
         check_bins(planned.recipe, models, planned.groups, mesh_of, path)
     prepare_models(models, groups, recipe.recentre, mesh_of)
@@ -231,6 +247,7 @@ def make_plan(
         hook=None if overrides.hook is None else read_hook(Path(overrides.hook)),
         bands=bands,
         band_turns=band_turns(found),
+        has_seed=overrides.seed is not None or names_seed(path),
     )
 
 

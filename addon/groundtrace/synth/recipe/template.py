@@ -12,7 +12,6 @@ from msgspec import Struct
 from ...core.errors import InputError
 from ...core.poses import Unit
 from ...io.files import write_whole
-from .assets import ModelLookup
 from .loader import built_in_names
 from .plan import Overrides, Plan, make_plan
 from .schema import AutoSymmetries
@@ -21,7 +20,6 @@ from .size_bands import size_bands
 _COMMENT_COLUMN = 44
 _MODELS_LISTED = 30
 _COMMENTS = {
-    "seed": "the same seed gives the same scenes",
     "scenes": "raise it, and the same command extends the run",
     "frames": "views of each scene, or a clip's length",
     "fit_m": "the lengths below suit models of this size, and follow other models",
@@ -73,7 +71,7 @@ _CLOSING = """\
 
 
 def write_starter(
-    built_in: str, out: Path, models: Path | None, units: Unit | None, lookup: ModelLookup
+    built_in: str, out: Path, models: Path | None, units: Unit | None, blender: Path | None
 ) -> Plan:
     """Writes a recipe that renders what `generate BUILT_IN --models` would, and returns its plan.
 
@@ -84,9 +82,9 @@ def write_starter(
         raise InputError(built_in, "it is no built-in recipe", f"Choose from {', '.join(built_in_names())}")
     if out.exists():
         raise InputError(out, "it exists, so it is not overwritten", "Choose another name")
-    plan = make_plan(built_in.lower(), Overrides(models=models, units=units), lookup)
+    plan = make_plan(built_in.lower(), Overrides(models=models, units=units), blender)
     recipe = plan.recipe
-    top = {"extends": built_in.lower(), "seed": recipe.seed, "scenes": recipe.scenes, "frames": recipe.frames}
+    top = {"extends": built_in.lower(), "scenes": recipe.scenes, "frames": recipe.frames}
     if recipe.fit_m is not None:
         top["fit_m"] = size_bands(plan.models)[0].size_m
     classes = _OWN_CLASSES

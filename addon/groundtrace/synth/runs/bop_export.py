@@ -1,6 +1,8 @@
 """A run's BOP dataset. It is an ordinary export, made a scene at a time while the next scene renders."""
 
-from ...core.errors import GroundtraceError
+import warnings
+
+from ...core.errors import GroundtraceError, GroundtraceWarning
 from ...core.messages import count
 from ...datasets.dump.dataset import DumpDataset
 from ...datasets.reader import open_dataset
@@ -9,8 +11,11 @@ from ...formats.bop import BopFormat, BopOptions
 from ...formats.driver import write_batch
 from ...formats.export_folder import claim_folder, export_output, mark_complete
 from ...formats.registry import ExportSettings
-from ...io.files import exclusive
+from ...io.files import exclusive, list_names
+from ..recipe.plan import Plan
 from .render_job import RunFolder
+
+_CLASSES_SHOWN = 20
 
 
 def label_scene(run: RunFolder, scene: int, frame_ids: list[str]) -> Summary:
@@ -42,6 +47,26 @@ def require_poses(run: RunFolder, labels: Summary) -> None:
         raise GroundtraceError(run.root, f"{cause}no target could be placed ({reasons})", remedy)
     remedy = "Give the recipe objects that are no distractors, and a count above 0"
     raise GroundtraceError(run.root, f"{cause}no scene has a target", remedy)
+
+
+def warn_of_unseen_classes(run: RunFolder, plan: Plan) -> None:
+    """Names the classes that no image shows, once every shard has labelled its scenes."""
+    if len(list_names(run.bop / "train_pbr")) < plan.recipe.scenes:
+        return
+    unseen = dict(plan.classes)
+    if plan.recipe.clip:  # its target may deform, and then has no pose
+        unseen.pop(plan.models[-1].label_id or 0, None)
+    class_ids = {model.obj_id: model.label_id or 0 for model in plan.models}
+    for image in open_dataset(run.bop):
+        for instance in image.instances:
+            unseen.pop(class_ids[instance.obj_id], None)
+        if not unseen:
+            return
+    names = [f"`{name}`" for name in unseen.values()]
+    if len(names) > _CLASSES_SHOWN:
+        names[_CLASSES_SHOWN:] = [f"and {len(names) - _CLASSES_SHOWN:,} more"]
+    remedy = "Unless the run is meant to hold negatives, raise the number of scenes or the counts"
+    warnings.warn(f"No image shows {', '.join(names)}. {remedy}.", GroundtraceWarning, stacklevel=2)
 
 
 def write_models(run: RunFolder) -> None:

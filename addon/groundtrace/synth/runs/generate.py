@@ -20,12 +20,11 @@ from ...io.files import exclusive
 from ...jobs.pool import IN_THIS_PROCESS, Pool, Workers, core_count, open_pool
 from ...jobs.progress import Progress, silent
 from ...tools.overlay import write_contact_sheet
-from ..recipe.assets import ModelLookup
 from ..recipe.plan import Overrides, Plan, make_plan
 from . import resume, runtime
-from .bop_export import mark_labelled, require_poses
+from .bop_export import mark_labelled, require_poses, warn_of_unseen_classes
 from .render_job import Announce, RenderJob, RunFolder, WorkerMessages
-from .resume import DEFAULT_PARENT, default_folder, recipe_meant, remember_recipe
+from .resume import default_folder, recipe_meant, remember_recipe
 from .scheduler import GenerateResult, RenderHere, Scheduler
 from .worker_tasks import close_job
 
@@ -38,7 +37,8 @@ class GenerateOptions(Overrides):
 
     Args:
         models, units: A folder of models to use in place of the recipe's classes, and their unit.
-        seed, scenes, frames, samples: In place of the recipe's.
+        seed: In place of the recipe's. If neither names one, a new run gets a random seed and keeps it.
+        scenes, frames, samples: In place of the recipe's.
         quality: `fast` is enough to train on, and `fine` is for people to look at.
         like: A real BOP dataset, whose camera, viewpoints, exposure and ways up are taken.
         hook: A Python file whose `on_scene` and `on_view` are called inside Blender.
@@ -86,8 +86,8 @@ def generate(
         progress: Called with a stage's name, the steps done and the steps in all.
 
     Returns:
-        `run` is the folder, `rendered` counts the new frames, `labels` sums up the BOP dataset, `failures`
-        says by scene why one is missing, and `notes` says what else to know.
+        `run` is the folder, `seed` its seed, `rendered` counts the new frames, `labels` sums up the BOP
+        dataset, `failures` says by scene why one is missing, and `notes` says what else to know.
 
     Raises:
         InputError: The recipe or one of its files cannot be used, or `out` holds something else.
@@ -115,20 +115,24 @@ def run_generate(
         raise InputError(flag("shard"), f"{shard}/{shards} is no shard", "Give I/N, with I from 0 to N - 1")
     blender = _blender(options, workers, render_here)
     if recipe is None:
-        recipe = recipe_meant(out, options)
-    plan, run, lookup = _plan_and_folder(recipe, out, options, blender)
+        recipe = recipe_meant(out)
+    plan = make_plan(recipe, options, blender)
+    run = RunFolder(str(Path(out or default_folder(plan)).absolute()))
     if options.native and plan.recipe.clip:
         cause = "BlenderProc's writer has one camera, and a clip has several"
         raise InputError(flag("native"), cause, "Leave it out")
     if options.native and not plan.is_one_pinhole:
         cause = "BlenderProc's writer has one camera, with no lens"
         raise InputError(flag("native"), cause, "Leave it out")
-    order = _order(plan, run, options, blender, workers)
 
-    resume.claim(run, plan, lookup)
+    has_seed = plan.has_seed
+    plan = resume.claim(run, plan)
+    if not has_seed:
+        announce(f"The run's seed is {plan.recipe.seed}.")
+    order = _order(plan, run, options, blender, workers)
     remember_recipe(run, plan)
     scenes = range(shard, plan.recipe.scenes, shards)
-    result = GenerateResult(run.root)
+    result = GenerateResult(run.root, seed=plan.recipe.seed)
     if options.native and not order.toolkit_folder:
         result.notes.append(
             "bop_toolkit_lib is not installed, so bop_native holds poses, cameras and images only"
@@ -148,8 +152,9 @@ def run_generate(
             _close(order, workers, scenes)
         if result.labels.images:
             _finish(order)
-            if shards == 1:  # the other shards' scenes may well have poses
+            if shards == 1 and plan.requires_targets:  # the other shards' scenes may well have poses
                 require_poses(run, result.labels)
+            warn_of_unseen_classes(run, plan)
             report_shortfall(run.dump, plan, scenes, result.notes)
     result.seconds = time.monotonic() - started
     return result
@@ -162,27 +167,6 @@ def _blender(options: GenerateOptions, workers: Workers, render_here: RenderHere
         return blender_folder(named) if named else None
     runtime.require_blenderproc()
     return runtime.choose_blender(named)
-
-
-def _plan_and_folder(
-    recipe: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None,
-    options: GenerateOptions,
-    blender: Path | None,
-) -> tuple[Plan, RunFolder, ModelLookup]:
-    """A run of the first release continues with the models that it found, where today's search finds more."""
-
-    def planned(lookup: ModelLookup) -> tuple[Plan, RunFolder, ModelLookup]:
-        plan = make_plan(recipe, options, lookup)
-        return plan, RunFolder(str(Path(out or default_folder(plan)).absolute())), lookup
-
-    existing = [Path(out)] if out else DEFAULT_PARENT.glob("*")
-    if any(resume.took_models_flat(RunFolder(str(folder))) for folder in existing):
-        with suppress(InputError):
-            plan, run, lookup = planned(ModelLookup(blender, flat=True))
-            if resume.took_models_flat(run) and resume.holds(run, plan):
-                return plan, run, lookup
-    return planned(ModelLookup(blender))
 
 
 def _blender_count(options: GenerateOptions, workers: int | None) -> int:

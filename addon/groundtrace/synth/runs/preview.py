@@ -17,7 +17,6 @@ from ...datasets.reader import open_dataset
 from ...io.files import write_whole
 from ...jobs.progress import Progress, silent
 from ...tools.overlay import TILE_WIDTH_PX, contact_sheet
-from ..recipe.assets import ModelLookup
 from ..recipe.plan import Overrides, Plan, make_plan
 from .generate import GenerateOptions, generate
 
@@ -39,7 +38,7 @@ class PreviewOptions(Overrides):
 
 
 def preview(recipe: str, out: Path, options: PreviewOptions, progress: Progress = silent) -> int:
-    """Writes the sheet, and returns the number of its images. They are the first of the recipe's run.
+    """Writes the sheet, and returns the number of its images. They are the first of a run with that seed.
 
     Raises:
         InputError: If the recipe cannot be used, or `out` exists and is no earlier preview.
@@ -49,7 +48,7 @@ def preview(recipe: str, out: Path, options: PreviewOptions, progress: Progress 
         raise InputError(out, "a preview is a PNG file", "End the name with .png")
     if out.exists() and not _is_preview(out):
         raise InputError(out, "it exists and is no preview, so it is not overwritten", "Choose another name")
-    plan = make_plan(recipe, options, ModelLookup(Path(options.blender) if options.blender else None))
+    plan = make_plan(recipe, options, Path(options.blender) if options.blender else None)
     quick = _quick(GenerateOptions(**vars(options)), plan)
 
     folder = Path(tempfile.mkdtemp(prefix="groundtrace-preview-"))
@@ -96,7 +95,7 @@ def _quick(options: GenerateOptions, plan: Plan) -> GenerateOptions:
     if images > _MOST_IMAGES:
         cause = f"{images:,} images are past a preview's limit of {_MOST_IMAGES}"
         raise InputError(plan.source, cause, "Lower " + flag("scenes") + " or " + flag("frames"))
-    options = replace(options, scenes=scenes, frames=frames)
+    options = replace(options, scenes=scenes, frames=frames, seed=plan.recipe.seed)
     if options.quality is None and options.samples is None:
         options = replace(options, quality="fast")
     if options.resolution is None and plan.camera.width > TILE_WIDTH_PX:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import secrets
 import shutil
 import warnings
 from collections.abc import Iterator
@@ -29,41 +30,41 @@ from ...io.files import (
 )
 from ...io.mesh.model_files import linked_files
 from ...io.records import convert
-from ..recipe.assets import ModelLookup
 from ..recipe.configuration import decoded
 from ..recipe.loader import built_in_names, find_recipe
-from ..recipe.plan import Overrides, Plan, make_plan
+from ..recipe.plan import Plan
 from .render_job import RenderJob, RunFolder
 
 _DIFFERENCES_SHOWN = 5
+_SEED_LIMIT = 2**40
+"""Among a thousand runs, two share a random seed less than once in a million times."""
 _MODEL_RECORD = "models.json"
 _ROUNDING = 1e-11
 """A focal length or a diameter is computed, and its last digits differ between processors."""
 
 DEFAULT_RECIPE = "clutter"
 DEFAULT_PARENT = Path("runs")
-_FIRST_DEFAULT = "tabletop"
 
 
 class _ModelRecord(msgspec.Struct):
     """What is known of a run's models beyond its configuration, whose hash the first release has fixed."""
 
-    flat: bool
-    """See `ModelLookup.flat`."""
     linked_sha256: list[str]
     """For each model, the hash of all its buffers, material files and textures."""
 
 
-def claim(run: RunFolder, plan: Plan, lookup: ModelLookup) -> None:
+def claim(run: RunFolder, plan: Plan) -> Plan:
     """Takes a new folder for the plan, or checks that the run in it was made from the same.
+
+    Returns:
+        The plan with the run's seed. If it names none, the first shard to get here draws one for all.
 
     Raises:
         InputError: The folder holds anything else.
     """
-    wanted = plan.capture()
     claimed = run.work / "run.json"
     linked = [[file_sha256(file) for file in linked_files(Path(model.path))] for model in plan.models]
-    models = _ModelRecord(lookup.flat, [content_sha256(hashes) for hashes in linked])
+    models = _ModelRecord([content_sha256(hashes) for hashes in linked])
     if not claimed.exists() and not _has_dump(run):
         # Another shard may have started between these two looks.
         of_a_shard = ["dump", "bop", run.devices.name] if claimed.exists() else []
@@ -71,28 +72,30 @@ def claim(run: RunFolder, plan: Plan, lookup: ModelLookup) -> None:
     with exclusive(run.work / "capture.lock", run.root, wait=True):
         if _has_dump(run):
             capture = open_dump(run.dump.root).capture
-            _require_same(capture.config, wanted.config, run)
+            plan = _with_stored_seed(plan, capture.config)
+            _require_same(capture.config, plan.capture().config, run)
             _require_same_linked_files(models, plan, run)
             run.dump.require_intact_capture()
-            if capture.scenes < wanted.scenes:
-                write_capture(run.dump.root, msgspec.structs.replace(capture, scenes=wanted.scenes))
+            if capture.scenes < plan.recipe.scenes:
+                write_capture(run.dump.root, msgspec.structs.replace(capture, scenes=plan.recipe.scenes))
         elif claimed.exists():
-            _require_same(read_json(claimed), wanted.config, run)
+            config = read_json(claimed)
+            plan = _with_stored_seed(plan, config)
+            _require_same(config, plan.capture().config, run)
         else:
-            write_json(claimed, wanted.config)
+            plan = plan if plan.has_seed else plan.with_seed(random_seed())
+            write_json(claimed, plan.capture().config)
         write_json(run.work / _MODEL_RECORD, msgspec.to_builtins(models))
+    return plan
 
 
-def took_models_flat(run: RunFolder) -> bool:
-    """Whether there is a run that the first release may have started. That release kept no model record."""
-    record = _model_record(run)
-    return _has_dump(run) and (record is None or record.flat)
+def random_seed() -> int:
+    return secrets.randbelow(_SEED_LIMIT)
 
 
-def holds(run: RunFolder, plan: Plan) -> bool:
-    """Whether the run's dump has the plan's configuration."""
-    stored = open_dump(run.dump.root).capture.config
-    return not any(_differences(decoded(stored), decoded(plan.capture().config), ""))
+def _with_stored_seed(plan: Plan, config: dict[str, Any]) -> Plan:
+    seed = config.get("seed")  # None in a dump that no recipe made
+    return plan if plan.has_seed or seed is None else plan.with_seed(seed)
 
 
 def release_if_empty(run: RunFolder) -> None:
@@ -138,7 +141,9 @@ def _refuse_any(differences: list[str], run: RunFolder) -> None:
     raise InputError(
         run.root,
         f"it holds another run, which is never overwritten ({'; '.join(shown)})",
-        "Repeat that run's command to continue it, or choose a new folder with " + flag("out"),
+        "Repeat that run's command, with the models that it had, to continue it. Or choose a new folder with "
+        + flag("out")
+        + ", and export the two runs together",
     )
 
 
@@ -210,12 +215,15 @@ def remember_recipe(run: RunFolder, plan: Plan) -> None:
         write_json(run.recipe_note, {"recipe": source.stem if is_built_in else str(source)})
 
 
-def _recipe_of(run: RunFolder) -> str:
-    """The recipe of the run in this folder, or the default if there is no run.
+def recipe_meant(out: str | PathLike[str] | None) -> str:
+    """The recipe for a command that names none: that of the run in `out`, or else the default.
 
     Raises:
         InputError: If the run was made from a file that cannot be found.
     """
+    if not out:
+        return DEFAULT_RECIPE
+    run = RunFolder(str(Path(out)))
     records = [run.recipe_note, run.dump.root / CAPTURE, run.work / "run.json"]
     if not any(path.exists() for path in records[1:]):
         return DEFAULT_RECIPE
@@ -235,26 +243,25 @@ def _recipe_of(run: RunFolder) -> str:
 def default_folder(plan: Plan) -> Path:
     """The same command comes back to the same folder, and any other gets its own."""
     name = re.sub(r"[^\w-]+", "_", plan.recipe.name or "run")
-    folder = DEFAULT_PARENT / f"{name}-{plan.capture().config_sha256[:8]}"
+    capture = plan.capture()
+    config_sha256 = (
+        capture.config_sha256 if plan.has_seed else content_sha256(capture.config | {"seed": None})
+    )
+    folder = DEFAULT_PARENT / f"{name}-{config_sha256[:8]}"
     if folder.exists():
         return folder
     # On another processor the same command can have another hash.
     for other in sorted(DEFAULT_PARENT.glob(f"{name}-{'[0-9a-f]' * 8}")):
         with suppress(InputError):
-            if holds(RunFolder(str(other)), plan):
+            if _holds(RunFolder(str(other)), plan):
                 return other
     return folder
 
 
-def recipe_meant(out: str | PathLike[str] | None, overrides: Overrides) -> str:
-    """The recipe for a command that names none."""
-    if out:
-        return _recipe_of(RunFolder(str(Path(out))))
-    # The first release's default was another, and this very command may have started a run with it.
-    if any(DEFAULT_PARENT.glob(f"{_FIRST_DEFAULT}-*")):
-        with suppress(InputError):
-            plan = make_plan(_FIRST_DEFAULT, overrides, ModelLookup(flat=True))
-            run = RunFolder(str(default_folder(plan)))
-            if run.root.exists() and not run.recipe_note.exists():
-                return _FIRST_DEFAULT
-    return DEFAULT_RECIPE
+def _holds(run: RunFolder, plan: Plan) -> bool:
+    """Whether the run's dump has the plan's configuration. A plan without a seed fits a random one, or 0."""
+    stored = open_dump(run.dump.root).capture
+    is_named_for_seed = run.root.name.endswith(stored.config_sha256[:8])
+    if not plan.has_seed and not is_named_for_seed:
+        plan = _with_stored_seed(plan, stored.config)
+    return not any(_differences(decoded(stored.config), decoded(plan.capture().config), ""))

@@ -36,6 +36,7 @@ class GenerateResult:
     failures: dict[int, str] = field(default_factory=dict)
     """Why a scene is missing, by its number."""
     notes: list[str] = field(default_factory=list)
+    seed: int = 0
 
 
 @dataclass

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from ....core.messages import command, count
 from ....core.options import options_of
-from ....synth.recipe.assets import ModelLookup
 from ....synth.recipe.loader import built_in_names
 from ....synth.recipe.plan import Overrides
 from ....synth.recipe.template import write_starter
@@ -31,9 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     given = given_options(arguments, _OPTIONS)
-    blender = os.environ.get("GROUNDTRACE_BLENDER")
-    lookup = ModelLookup(Path(blender) if blender else None)
-    plan = write_starter(arguments.built_in, arguments.out, given.get("models"), given.get("units"), lookup)
+    named = os.environ.get("GROUNDTRACE_BLENDER")
+    blender = Path(named) if named else None
+    plan = write_starter(arguments.built_in, arguments.out, given.get("models"), given.get("units"), blender)
     print(f"Wrote {arguments.out}, for {count(len(plan.models), 'model')}.")
     print(f"Edit it, look at it with {command('preview')}, and render it with {command('generate')}.")
     return 0
