@@ -32,6 +32,8 @@ from ui.datasets import (
 )
 from ui.remote import MODULE, BlenderError, files_in, has_ended, wait_until
 
+pytestmark = pytest.mark.blender
+
 DUMP = DATA / "dump_v1"
 SETTINGS = "bpy.context.window_manager.groundtrace"
 

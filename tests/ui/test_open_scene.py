@@ -13,6 +13,8 @@ from support.commands import error_codes, run
 from ui.remote import MODULE, BlenderError, files_in
 from ui.scenes import MARKS, STILL_LIFE
 
+pytestmark = pytest.mark.blender
+
 EVERYTHING = """
     def values(struct):
         names = [one.identifier for one in struct.bl_rna.properties if one.type != "POINTER"]

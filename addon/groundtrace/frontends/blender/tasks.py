@@ -7,8 +7,6 @@ from typing import Any, Literal
 from ...core.options import Option, build_options, every_option
 from ...tools.options import AnnotateOptions, CheckOptions, RepairOptions
 
-EVENTS_FILE = "events.jsonl"
-REQUEST_FILE = "request.json"
 TASK_OPTIONS: dict[str, type] = {
     "regenerate": AnnotateOptions,
     "repair": RepairOptions,

@@ -7,18 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 
 from ...core.messages import phrase_to_json
-from ...jobs.progress import EVENTS_VARIABLE, EventFile, Progress
+from ...jobs.child_process import EVENTS_VARIABLE, send_event, send_progress
+from ...jobs.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10
 _NOTES_SHOWN = 12
-
-
-def send_event(**event: object) -> None:
-    if path := os.environ.get(EVENTS_VARIABLE):
-        EventFile(Path(path)).send(**event)
 
 
 @contextmanager
@@ -62,7 +57,7 @@ class _ProgressLines:
         self._started = self._printed = time.monotonic()
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        send_event(progress=[stage, done, total])
+        send_progress(stage, done, total)
         if stage != self._stage:
             self._begin(stage)
         now = time.monotonic()

@@ -3,53 +3,43 @@
 import os
 import sys
 import warnings
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import bpy
 import msgspec
 import numpy as np
 
-from ....core.errors import GroundtraceError, GroundtraceWarning
-from ....core.messages import phrase_to_json
-from ....io.files import explain, read_json
-from ....jobs.progress import EVENTS_VARIABLE, EventFile
+from ....core.errors import GroundtraceWarning
+from ....jobs.child_process import send_event, send_progress, serve, shared_folder
 from ....synth.capture.targets import warn
-from ..tasks import REQUEST_FILE, SceneCopy
+from ..tasks import SceneCopy
 from .marked_scene import MarkedScene
 from .scene_capture import capture
 from .scene_recipe import save_recipe
 
-_TASKS: dict[str, Any] = {"capture": capture, "save_recipe": save_recipe}
 
-
-def serve(folder: Path) -> None:
-    events = EventFile(Path(os.environ[EVENTS_VARIABLE]))
-    warnings.showwarning = lambda message, kind, *_: _pass_on(events, message, kind)
-    request = read_json(folder / REQUEST_FILE)
-    copy = msgspec.convert(request["scene"], SceneCopy)
-
-    def progress(stage: str, done: int, total: int) -> None:
-        events.send(progress=[stage, done, total])
-
-    bpy.ops.wm.open_mainfile(filepath=copy.file, load_ui=False, use_scripts=copy.runs_scripts)
-    window = bpy.data.window_managers[0].windows[0]
-    window.scene = next(scene for scene in bpy.data.scenes if scene.name_full == copy.scene)
-    window.view_layer = window.scene.view_layers[copy.layer]
-    _restore_painted_images(copy.painted)
-    try:
-        with bpy.context.temp_override(window=window):
-            if bpy.context.mode != "OBJECT":  # a mesh that is being edited reads as empty
-                bpy.ops.object.mode_set(mode="OBJECT")
-            task = _TASKS[request["task"]]
-            events.send(result=task(MarkedScene(copy.marks), folder, progress, **request["arguments"]))
-        if bpy.app.autoexec_fail:
-            warn("The file's Python scripts and drivers did not run: Auto Run Python Scripts is off.")
-    except (GroundtraceError, OSError) as failure:
-        error = explain(failure) if isinstance(failure, OSError) else failure
-        events.send(error=phrase_to_json(error.message))
+def main() -> None:
+    warnings.showwarning = lambda message, kind, *_: _pass_on(message, kind)
+    serve({task.__name__: partial(_in_copy, task) for task in (capture, save_recipe)}, once=True)
     sys.stdout.flush()
     os._exit(0)  # the bpy wheel can crash while the interpreter is torn down
+
+
+def _in_copy(task: Any, scene: dict[str, Any], **arguments: Any) -> Any:
+    copy = msgspec.convert(scene, SceneCopy)
+    bpy.ops.wm.open_mainfile(filepath=copy.file, load_ui=False, use_scripts=copy.runs_scripts)
+    window = bpy.data.window_managers[0].windows[0]
+    window.scene = next(one for one in bpy.data.scenes if one.name_full == copy.scene)
+    window.view_layer = window.scene.view_layers[copy.layer]
+    _restore_painted_images(copy.painted)
+    with bpy.context.temp_override(window=window):
+        if bpy.context.mode != "OBJECT":  # a mesh that is being edited reads as empty
+            bpy.ops.object.mode_set(mode="OBJECT")
+        result = task(MarkedScene(copy.marks), shared_folder(), send_progress, **arguments)
+    if bpy.app.autoexec_fail:
+        warn("The file's Python scripts and drivers did not run: Auto Run Python Scripts is off.")
+    return result
 
 
 def _restore_painted_images(files: dict[str, str]) -> None:
@@ -61,6 +51,6 @@ def _restore_painted_images(files: dict[str, str]) -> None:
         image.pack()  # or Cycles would read the image's file
 
 
-def _pass_on(events: EventFile, message: object, kind: type) -> None:
+def _pass_on(message: object, kind: type) -> None:
     if issubclass(kind, GroundtraceWarning):
-        events.send(note=[str(message)])
+        send_event(note=[str(message)])

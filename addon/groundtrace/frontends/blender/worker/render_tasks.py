@@ -1,34 +1,28 @@
 """The tasks that render or read a scene in another process: a second Blender, or the groundtrace program."""
 
 import os
-import signal
-import subprocess
 import sys
-import tempfile
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ....bundled_files import GENERATE_SCRIPT
-from ....core.errors import SetupError
+from ....core.errors import SetupError, error_from_json
 from ....core.messages import count, phrase_from_json
 from ....datasets.dump.reader import Dump
 from ....datasets.dump.records import CAPTURE
 from ....datasets.dump.writer import refresh_index
 from ....formats.driver import export_dataset
 from ....io.blender_install import blender_folder, default_location
-from ....io.files import require_new_folder, write_json
-from ....jobs.progress import EVENTS_VARIABLE, EventFile, Progress
+from ....io.files import require_new_folder
+from ....jobs.child_process import ChildProcess
+from ....jobs.progress import Progress
 from ....synth.runs import runtime
 from ....tools.overlay import write_contact_sheet
 from ...messages import rendered
 from ..messages import in_panel_terms, note_lines
-from ..tasks import EVENTS_FILE, REQUEST_FILE, Outcome
+from ..tasks import Outcome
 from ..worker_process import START_SCRIPT
 
-_SECONDS_BETWEEN_POLLS = 0.2
 _ERRORS_SHOWN = 3
 
 _CONTACT_SHEET = "contact_sheet.jpg"
@@ -36,54 +30,16 @@ _CONTACT_SHEET = "contact_sheet.jpg"
 _PREFERENCES = "the extension's preferences"
 
 
-@dataclass(frozen=True)
-class EndedProcess:
-    status: int
-    events: list[dict[str, Any]]
-    last_lines: list[str]
-    """Of all that it printed, for a crash that sent no event."""
-
-    def values(self, kind: str) -> list[Any]:
-        return [event[kind] for event in self.events if kind in event]
-
-    def texts(self, kind: str) -> list[str]:
-        return list(dict.fromkeys(in_panel_terms(phrase_from_json(text)) for text in self.values(kind)))
-
-    def failure(self, headline: str) -> Outcome:
-        return Outcome(headline, self.texts("error")[:_ERRORS_SHOWN] or self.last_lines, "failed")
+def _texts(child: ChildProcess, kind: str) -> list[str]:
+    """The child's notes or errors, each once."""
+    return list(dict.fromkeys(in_panel_terms(phrase_from_json(text)) for text in child.values(kind)))
 
 
-def follow(
-    command: list[str], environment: Mapping[str, str], progress: Progress, stop_signal: int
-) -> EndedProcess:
-    """Passes the process's progress on. If the task is cancelled, the process gets `stop_signal`."""
-    with tempfile.TemporaryDirectory(prefix="groundtrace-") as folder:
-        event_file = EventFile(Path(folder, EVENTS_FILE))
-        environment = {**environment, "PYTHONIOENCODING": "utf-8", EVENTS_VARIABLE: str(event_file.path)}
-        log = Path(folder, "output.log")
-        with log.open("wb") as said:
-            process = subprocess.Popen(command, stdout=said, stderr=said, env=environment)
-        try:
-            events = _events_of(process, event_file, progress)
-        except KeyboardInterrupt:
-            process.send_signal(stop_signal)
-            process.wait()
-            raise
-        lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
-    return EndedProcess(process.returncode, events, lines[-_ERRORS_SHOWN:])
-
-
-def _events_of(process: subprocess.Popen[bytes], event_file: EventFile, progress: Progress) -> list[Any]:
-    events = []
-    while process.returncode is None:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_SECONDS_BETWEEN_POLLS)
-        for event in event_file.receive():
-            if "progress" in event:
-                progress(*event["progress"])
-            else:
-                events.append(event)
-    return events
+def _failure(child: ChildProcess, headline: str) -> Outcome:
+    errors = _texts(child, "error") + [
+        in_panel_terms(error_from_json(error).message) for error in child.values("raised")
+    ]
+    return Outcome(headline, errors[:_ERRORS_SHOWN] or list(child.last_lines)[-_ERRORS_SHOWN:], "failed")
 
 
 def capture(output: str, scene: dict[str, Any], cameras: str, samples: int, progress: Progress) -> Outcome:
@@ -98,12 +54,12 @@ def capture(output: str, scene: dict[str, Any], cameras: str, samples: int, prog
             refresh_index(dump)
         raise
     if not ended.values("result"):
-        return ended.failure("The capture failed.")
+        return _failure(ended, "The capture failed.")
     made = export_dataset(run, "bop", run / "bop", progress=progress)
     write_contact_sheet(run / "bop", run / _CONTACT_SHEET)
     (images,) = ended.values("result")
     holds = f"The run holds {count(made.images, 'image')} and {count(made.instances, 'pose')}."
-    details = [holds, *ended.texts("note"), *note_lines(made.notes)]
+    details = [holds, *_texts(ended, "note"), *note_lines(made.notes)]
     return Outcome(f"Captured {count(images, 'image')}.", details, output=output)
 
 
@@ -111,34 +67,34 @@ def save_recipe(output: str, scene: dict[str, Any], progress: Progress) -> Outco
     require_new_folder(Path(output))
     ended = _in_blender("save_recipe", scene, progress, folder=output)
     if not ended.values("result"):
-        return ended.failure("The recipe was not saved.")
+        return _failure(ended, "The recipe was not saved.")
     (recipe,) = ended.values("result")
-    notes = ended.texts("note")
+    notes = _texts(ended, "note")
     details = [recipe, "Generate now has it as its recipe. For a cluster, copy the whole folder.", *notes]
     return Outcome("Saved the recipe.", details, contents={"recipe": recipe, "notes": notes})
 
 
-def _in_blender(task: str, scene: dict[str, Any], progress: Progress, **arguments: Any) -> EndedProcess:
-    folder = Path(scene["file"]).parent
-    write_json(folder / REQUEST_FILE, {"task": task, "scene": scene, "arguments": arguments})
+def _in_blender(task: str, scene: dict[str, Any], progress: Progress, **arguments: Any) -> ChildProcess:
+    """Runs a task in a second Blender, to its end. A render ignores Ctrl-C, so Cancel kills that Blender."""
     command = [sys.executable, "-I"]
     if scene["blender"]:
         command = [scene["blender"], "--background", "--offline-mode", "--python-exit-code", "1", "--python"]
-    wheels = sys.argv[sys.argv.index(str(folder)) + 1 :]  # as this worker was given them
-    command += [str(START_SCRIPT), "--", "in_blender", str(folder), *wheels]
+    wheels = sys.argv[sys.argv.index("--") + 2 :]  # as this worker was given them
     progress("Starting Blender", 0, 0)
-    # A render does not stop for Ctrl-C until its frame is done. Blender's temporary files go with the folder.
-    scratch = dict.fromkeys(("TMPDIR", "TEMP"), str(folder))
-    return follow(command, os.environ | scratch, progress, signal.SIGTERM)
+    with ChildProcess() as child:
+        child.start([*command, str(START_SCRIPT), "--", "in_blender", *wheels])
+        child.send(task, {"scene": scene, **arguments})
+        child.wait(progress)
+    return child
 
 
 def generate(recipe: str, output: str, program: str, blender: str, progress: Progress) -> Outcome:
     ended = _run_program(Path(program), blender, ["generate", recipe, "--out", output], progress)
     if ended.status:
-        return ended.failure("Generating failed.")
+        return _failure(ended, "Generating failed.")
     # A program of an earlier version sends no events.
     headlines = (rendered(**facts) for facts in ended.values("rendered"))
-    return Outcome(next(headlines, "Rendered the run."), ended.texts("note"), output=output)
+    return Outcome(next(headlines, "Rendered the run."), _texts(ended, "note"), output=output)
 
 
 def preview(
@@ -154,22 +110,29 @@ def preview(
         notes = saved.contents["notes"]
     ended = _run_program(Path(program), blender, ["preview", recipe, "--out", output], progress)
     if ended.status:
-        return ended.failure("The preview failed.")
-    return Outcome("A few draws:", [*notes, *ended.texts("note")], picture=output)
+        return _failure(ended, "The preview failed.")
+    return Outcome("A few draws:", [*notes, *_texts(ended, "note")], picture=output)
 
 
-def _run_program(program: Path, blender: str, words: list[str], progress: Progress) -> EndedProcess:
+def _run_program(program: Path, blender: str, words: list[str], progress: Progress) -> ChildProcess:
     """`words` are a command of groundtrace's and its arguments."""
     # What points this Blender to its own Python and files would mislead another.
     misleading = ("BLENDER_SYSTEM_", "PYTHONHOME", "PYTHONPATH")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(misleading)}
     # The extension has no permission to use the network, and BlenderProc installs what it lacks with pip.
     environment |= {"PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "GIT_PYTHON_REFRESH": "quiet"}
-    stop_signal = signal.SIGTERM if sys.platform == "win32" else signal.SIGINT
     progress("Starting BlenderProc", 0, 0)
-    with tempfile.TemporaryDirectory(prefix="groundtrace-") as scratch:
-        launcher = _launcher(program, words[0], blender, Path(scratch))
-        return follow([*launcher, *words[1:]], environment, progress, stop_signal)
+    with ChildProcess() as child:
+        child.start(
+            [*_launcher(program, words[0], blender, child.folder), *words[1:]], environment, serves=False
+        )
+        try:
+            child.wait(progress)
+        except KeyboardInterrupt:
+            child.cancel()
+            child.wait()
+            raise
+    return child
 
 
 def _launcher(program: Path, command: str, blender: str, scratch: Path) -> list[str]:

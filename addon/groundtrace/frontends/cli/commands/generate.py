@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ....core.messages import count
+from ....jobs.child_process import send_event
 from ....synth.recipe.loader import built_in_names
 from ....synth.runs.generate import CONTACT_SHEET, GenerateOptions, run_generate
 from ...messages import rendered
 from ..arguments import add_options, add_workers, options_from, workers_from
-from ..output import by_reason, print_error, print_fields, print_notes, print_status, progress_bar, send_event
+from ..output import by_reason, print_error, print_fields, print_notes, print_status, progress_bar
 
 _FAILURES_SHOWN = 10
 
