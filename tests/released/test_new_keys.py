@@ -39,6 +39,7 @@ def later_release(tmp_path_factory):
     return os.environ | {"PYTHONPATH": str(root / "addon")}
 
 
+@pytest.mark.blender
 def test_a_released_run_is_extended_after_keys_were_added(stored, later_release):
     folder = stored / "half_run"
     before = load(folder / "dump/capture.json")["config_sha256"]

@@ -47,6 +47,7 @@ def test_a_released_recipe_keeps_its_configuration_hash(recipe):
     assert content_sha256(rounded) == ROUNDED_HASHES[recipe]
 
 
+@pytest.mark.blender
 def test_a_run_is_found_and_continued_on_a_processor_that_rounds_otherwise(stored, monkeypatch):
     folder = stored / f"runs/recipe-{STORED_HASH[:8]}"
     folder.parent.mkdir()
@@ -61,6 +62,7 @@ def test_a_run_is_found_and_continued_on_a_processor_that_rounds_otherwise(store
     assert load(folder / "dump/capture.json")["config_sha256"] == STORED_HASH
 
 
+@pytest.mark.blender
 def test_a_half_finished_run_is_extended_and_its_export_continued_and_traced(stored):
     folder, export = stored / "half_run", stored / "half_run_coco"
     kept = [*folder.glob("dump/frames/*/*"), *folder.glob("bop/train_pbr/*/*/*"), *export.glob("images/*")]

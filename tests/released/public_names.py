@@ -1,17 +1,21 @@
 """Describes what the installed groundtrace offers to programs. Run as a script, it prints that as JSON.
 
-tests/data/version_1/surface.json is what it printed for the first release.
+tests/data/version_2/documented.json is what it printed for 0.1.0, cut down to the names in that manual.
 """
 
 import dataclasses
 import inspect
 import json
 import re
+import sys
 from contextlib import redirect_stdout, suppress
 from io import StringIO
 
+import msgspec.inspect
+
 import groundtrace
 from groundtrace.cli import main
+from groundtrace.synth.recipe.schema import Recipe
 
 NEED_BLENDERPROC = ("write_bop", "write_dump")
 
@@ -47,7 +51,7 @@ def python_names():
             is_ours = getattr(result, "__module__", "").startswith("groundtrace")
             described[name] = {"parameters": parameters(value), "result": members(result) if is_ours else []}
         else:
-            described[name] = {"parameters": parameters(value)}
+            described[name] = {"parameters": parameters(value), "result": members(value)}
     return described
 
 
@@ -84,17 +88,29 @@ def operators():
     return described
 
 
+def recipe_keys(kind, prefix=""):
+    """The dotted path of every key."""
+    for alternative in getattr(kind, "types", ()):
+        yield from recipe_keys(alternative, prefix)
+    for wrapped in ("type", "item_type"):
+        if hasattr(kind, wrapped):
+            yield from recipe_keys(getattr(kind, wrapped), prefix)
+    for field in getattr(kind, "fields", ()):
+        yield prefix + field.encode_name
+        yield from recipe_keys(field.type, f"{prefix}{field.encode_name}.")
+
+
 def describe():
     commands = re.findall(r"^    ([a-z-]+)", help_text(), re.MULTILINE)
     return {
         "python": python_names(),
         "commands": {command: flags(command) for command in commands},
-        "operators": operators(),
+        "recipe_keys": sorted(set(recipe_keys(msgspec.inspect.type_info(Recipe)))),
     }
 
 
 if __name__ == "__main__":
     import os
 
-    print(json.dumps(describe(), indent=1), flush=True)
+    print(json.dumps(operators() if sys.argv[1:] == ["operators"] else describe()), flush=True)
     os._exit(0)  # the bpy wheel can crash while the interpreter is torn down
