@@ -59,6 +59,29 @@ def test_a_round_part_has_its_axis_and_a_flip_only_if_its_ends_are_alike(name, f
     assert [round(flip[2, 2], 4) for flip in found.discrete] == [-1] * flips
 
 
+@pytest.mark.parametrize(
+    ("mesh", "rotations"),
+    [
+        pytest.param(as_mesh(box((10, 10, 900))), 8, id="square bar"),
+        pytest.param(as_mesh(box((10, 14, 900))), 4, id="flat bar"),
+        pytest.param(as_mesh(trimesh.creation.cylinder(5, 600, sections=6)), 12, id="hexagonal bar"),
+        pytest.param(as_mesh(box((30, 3, 900), (15, 0, 0)), box((3, 18, 900), (0, 9, 0))), 1, id="angle"),
+    ],
+)
+def test_a_long_profile_has_the_symmetries_of_its_cross_section(mesh, rotations):
+    found = found_after_moving(mesh)
+    assert not found.continuous and len(found.discrete) == rotations - 1
+    for motion in found.discrete:
+        assert np.allclose(motion[:3, :3] @ motion[:3, :3].T, np.eye(3))
+        assert KDTree(mesh.vertices).query(transform(motion, mesh.vertices))[0].max() < 0.2
+
+
+def test_a_long_rod_is_round():
+    found = found_after_moving(as_mesh(trimesh.creation.cylinder(3, 600, sections=32)))
+    (axis,), (flip,) = found.continuous, found.discrete
+    assert abs(axis.direction[2]) > 1 - 1e-8 and flip[2, 2] < -1 + 1e-8
+
+
 def test_a_ball_is_round_about_three_axes():
     assert len(find_symmetries(as_mesh(trimesh.creation.icosphere(3))).continuous) == 3
 

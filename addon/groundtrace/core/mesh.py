@@ -158,13 +158,18 @@ class Mesh:
         return np.array_equal(np.sort(start << 32 | end), np.sort(end << 32 | start))
 
     @cached_property
-    def _moments(self) -> Floats:
-        """Lengths that describe the surface whatever the order of its vertices and its triangulation."""
+    def surface_moments(self) -> tuple[Floats, Floats]:
+        """The centroid of the surface, and its 3x3 covariance."""
         triangles = self.vertices[self.faces]
         weights = self.areas / max(self.areas.sum(), _TINY)
         centre = weights @ triangles.mean(axis=1)
         points = np.concatenate([triangles - centre, (triangles - centre).sum(axis=1, keepdims=True)], axis=1)
-        spread = np.einsum("f,fki,fkj->ij", weights, points, points, optimize=True) / 12
+        return centre, np.einsum("f,fki,fkj->ij", weights, points, points, optimize=True) / 12
+
+    @cached_property
+    def _moments(self) -> Floats:
+        """Lengths that describe the surface whatever the order of its vertices and its triangulation."""
+        centre, spread = self.surface_moments
         size = max(self.diagonal, _TINY)
         return np.concatenate([self.bounds.ravel(), centre, spread.ravel() / size, [self.areas.sum() / size]])
 

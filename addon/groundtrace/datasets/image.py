@@ -22,7 +22,7 @@ from ..labelling.options import PROFILES, MaskOptions
 from ..labelling.rasterizer import PosedMesh
 from ..models.keypoints import canonical_pose, farthest_points
 from ..models.remesh import resampled
-from ..models.symmetries import Symmetries
+from ..models.symmetries import SearchSettings, Symmetries
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +36,15 @@ class DatasetModel:
     """Its entry in models_info.json, or as much of one as is known."""
     info_file: Path = Path()
     info_metres_per_unit: float = 0.001
+    symmetry_search: SearchSettings | None = None
+    """If set, `info` lacks the symmetries, which are found from the mesh when they are first needed."""
 
     @cached_property
     def symmetries_m(self) -> Symmetries:
+        if self.symmetry_search:
+            from ..models.symmetry_search import cached_symmetries  # loads scipy
+
+            return cached_symmetries(self.read_m(appearance=True), self.symmetry_search)
         declared = Symmetries.from_bop(self.info, self.info_file, f"object {self.obj_id}")
         return declared.in_frame(np.diag([self.info_metres_per_unit] * 3 + [1]))
 

@@ -57,7 +57,7 @@ def _in_millimetres(model: DatasetModel, shift_m: Floats | None) -> tuple[Mesh, 
     about = {
         key: value for key, value in model.info.items() if not key.startswith(("diameter", "min_", "size_"))
     }
-    if shift_m is None and model.info_metres_per_unit == 1 / _MM_PER_M:
+    if shift_m is None and model.info_metres_per_unit == 1 / _MM_PER_M and not model.symmetry_search:
         return mesh_mm, about
     shift_mm = np.zeros(3) if shift_m is None else shift_m * _MM_PER_M
     about |= model.symmetries_m.in_frame(pose(np.eye(3) * _MM_PER_M, shift_mm)).to_bop()

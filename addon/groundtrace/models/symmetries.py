@@ -6,6 +6,7 @@ from os import PathLike
 from typing import Any, Self
 
 import numpy as np
+from msgspec import Struct
 
 from ..core.errors import InputError
 from ..core.mesh import Mesh, outermost_points
@@ -33,6 +34,13 @@ _MANY_POINTS = 3_000
 _POINTS_AT_ONCE = 100
 _RIGID_TOLERANCE = 1e-3
 _DIAMETER_DIRECTIONS = 100
+
+
+class SearchSettings(Struct, frozen=True):
+    """The arguments of `symmetry_search.find_symmetries`, as a dump stores them."""
+
+    tolerance: float = DEFAULT_TOLERANCE
+    texture: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,15 +6,19 @@ them from the centroid. Nothing here decides that a symmetry holds.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from ..core.errors import InputError
 from ..core.mesh import Mesh
-from ..core.poses import Bools, Floats, transform
+from ..core.poses import Bools, Floats, pose, transform
+from ..io.cache import cached
+from ..version import __version__
 from .surface_distance import Nearest, SampledSurface
-from .symmetries import DEFAULT_TOLERANCE, MATCHING_SHARE, TOLERANCE_RANGE, Axis, Symmetries
+from .symmetries import DEFAULT_TOLERANCE, MATCHING_SHARE, TOLERANCE_RANGE, Axis, SearchSettings, Symmetries
 
 # The largest turn of an axis of order 2, 3, 5, 7, 11 and 17. Every other order has one within 3 degrees.
 _TRIAL_ANGLES_DEG = (180.0, 120.0, 144.0, 360 * 3 / 7, 360 * 5 / 11, 360 * 8 / 17)
@@ -52,6 +56,9 @@ _OTHER_ROUND_AXIS_DEG = 40.0
 _MOST_DISCRETE = 240
 # An axis this close to one of the file's own, in radians and in diameters, was meant to be that one.
 _SNAP = 3e-4
+# A longer model is searched squashed to this many widths. Else its whole cross-section would lie within the
+# tolerance, and any bar would count as round.
+_LONGEST_IN_WIDTHS = 2.0
 
 
 class TrialAxis(NamedTuple):
@@ -182,6 +189,7 @@ def find_symmetries(mesh: Mesh, tolerance: float = DEFAULT_TOLERANCE, *, texture
     Args:
         mesh: In any frame and unit. It need not be closed.
         tolerance: A symmetry holds when 95 % of the moved surface lies within this share of the diameter.
+            Across a long model, the diameter is that of a piece twice as long as it is wide.
         texture: Whether the mesh's colours or texture must match too.
 
     Returns:
@@ -199,9 +207,55 @@ def find_symmetries(mesh: Mesh, tolerance: float = DEFAULT_TOLERANCE, *, texture
     _require_tolerance(tolerance)
     if not mesh.areas.any():
         return Symmetries()
+    long_axis, length_in_widths = _elongation(mesh)
+    if length_in_widths <= _LONGEST_IN_WIDTHS:
+        return _search(mesh, tolerance, texture)
+    # Every symmetry maps the long axis onto itself, so it is a symmetry of the squashed model too.
+    along = np.outer(long_axis.direction, long_axis.direction)
+    squash = np.eye(3) + (_LONGEST_IN_WIDTHS / length_in_widths - 1) * along
+    squashed = replace(mesh, vertices=mesh.vertices @ squash)
+    found = _search(squashed, tolerance, texture).in_frame(pose(np.linalg.inv(squash), np.zeros(3)))
+    round_axes = [
+        axis for axis in found.continuous if _is_among(axis, [long_axis], _OTHER_ROUND_AXIS_DEG / 2)
+    ]
+    return Symmetries(tuple(_made_rigid(motion, long_axis) for motion in found.discrete), tuple(round_axes))
+
+
+def cached_symmetries(mesh: Mesh, settings: SearchSettings) -> Symmetries:
+    """Like `find_symmetries`, but kept in the user's cache folder."""
+    mesh = mesh.baked()
+    arrays = [mesh.vertices, mesh.faces]
+    if settings.texture:
+        arrays += [part for part in (mesh.colors, mesh.uv, mesh.texture) if part is not None]
+
+    def search() -> bytes:
+        found = find_symmetries(mesh, settings.tolerance, texture=settings.texture)
+        return msgspec.json.encode(found.to_bop())
+
+    inputs = [msgspec.json.encode([__version__, settings]), *(array.tobytes() for array in arrays)]
+    return Symmetries.from_bop(msgspec.json.decode(cached("symmetries", inputs, search)), "cache", "a model")
+
+
+def _search(mesh: Mesh, tolerance: float, texture: bool) -> Symmetries:
     surface = SampledSurface(mesh, texture=texture)
-    search = _SymmetrySearch(surface, tolerance)
-    return search.run().in_frame(surface.model_from_unit)
+    return _SymmetrySearch(surface, tolerance).run().in_frame(surface.model_from_unit)
+
+
+def _elongation(mesh: Mesh) -> tuple[Axis, float]:
+    """The surface's first principal axis, and how many times as long as wide the model is along it."""
+    centroid, covariance = mesh.surface_moments
+    direction = np.linalg.eigh(covariance)[1][:, -1]
+    offsets = mesh.vertices - centroid
+    width = 2 * np.linalg.norm(np.cross(offsets, direction), axis=1).max()
+    return Axis(direction, centroid), float(np.ptp(offsets @ direction) / width)
+
+
+def _made_rigid(motion: Floats, long_axis: Axis) -> Floats:
+    """Takes out the shear that stretching has made of a fit's error. The long axis is where it has least."""
+    basis = np.linalg.svd(long_axis.direction[None])[2].T
+    turned, scales = np.linalg.qr(motion[:3, :3] @ basis)
+    rotation = (turned * np.sign(np.diag(scales))) @ basis.T
+    return pose(rotation, transform(motion, long_axis.point) - rotation @ long_axis.point)
 
 
 def _require_tolerance(tolerance: float) -> None:

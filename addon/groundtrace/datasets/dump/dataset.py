@@ -36,7 +36,10 @@ def _described(dump: Dump, model: Model) -> DatasetModel | None:
     info = model.symmetries | {"name": name, "category_id": model.label_id}
     if model.model_from_file:
         info["model_from_file"] = model.model_from_file
-    return DatasetModel(model.obj_id, dump.root / model.file, 1.0, info, dump.root / CAPTURE)
+    search = model.symmetry_search or None
+    return DatasetModel(
+        model.obj_id, dump.root / model.file, 1.0, info, dump.root / CAPTURE, symmetry_search=search
+    )
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from ...core.camera import Camera, RigSensor
 from ...core.lens import lens_keys, parse_lens
 from ...core.poses import BLENDER_FROM_NED, Floats
 from ...io.files import content_sha256
+from ...models.symmetries import SearchSettings
 
 FORMAT = "groundtrace-dump"
 FORMAT_VERSION = 1
@@ -247,6 +248,8 @@ class Model(Struct, kw_only=True):
     """Its id in BOP, where one id is one mesh: the class's id for the first mesh of a class."""
     symmetries: dict[str, Any] = {}
     """As in BOP's models_info.json, so in millimetres."""
+    symmetry_search: SearchSettings | UnsetType = UNSET
+    """In place of `symmetries`: how a reader finds them from the mesh, so that no render waits for them."""
     model_from_file: list[float] | UnsetType = UNSET
     """If the model was centred: the 4x4 matrix, row by row, from its file's numbers to millimetres."""
     files_sha256: dict[FileName, str] = {}

@@ -21,6 +21,7 @@ from ...io.images import SUFFIXES, image_size
 from ...io.mesh import gltf, model_files, obj
 from ...io.mesh.linked_files import as_on_disk
 from ...io.mesh.search import ModelFile, SkippedFile, find_model_files, names_apart
+from ...models.symmetries import SearchSettings
 from .loader import REMEDY
 from .schema import AutoSymmetries, Group, Symmetry
 
@@ -56,6 +57,8 @@ class ModelSource(Struct):
     centre_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Of the bounding box, before the shift."""
     found_symmetries: dict[str, Any] = {}
+    deferred_search: SearchSettings | UnsetType = UNSET
+    """If nothing declares its symmetries: how the dump's readers find them."""
     pieces: list[list[tuple[float, float, float]]] = []
     """The corners of each convex piece, in metres, if the model collides as a concave shape."""
 
@@ -143,7 +146,17 @@ def models_of(group: Group, recipe: Path, key: str, blender: Path | None = None)
             bop_id = bop_ids.get(model.path)
             bop_info = {} if bop_id is None else bop_folders[folder].info.get(bop_id, {})
             mesh = model_files.read_mesh(model.path, appearance=True, blender=blender)
-            yield _source(model, mesh, group, bop_id, bop_info, key)
+            source = _source(model, mesh, group, bop_id, bop_info, key)
+            is_declared = bool(bop_info) and _declares_symmetries(bop_folders[folder])
+            if group.symmetries is None and not is_declared:
+                source.deferred_search = SearchSettings(texture=group.material.colors is None)
+            yield source
+
+
+def _declares_symmetries(folder: Models) -> bool:
+    """If so, a model for which it lists none is taken to have none."""
+    keys = ("symmetries_discrete", "symmetries_continuous")
+    return any(entry.get(key) for entry in folder.info.values() for key in keys)
 
 
 def _model_files(path: Path) -> list[ModelFile]:

@@ -2,20 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from ...core.errors import GroundtraceWarning
 from ...core.mesh import FAR_ORIGIN, Mesh
 from ...core.poses import pose
-from ...io.cache import cached
-from ...io.mesh.model_files import read_colored_mesh, read_mesh
-from ...models.symmetries import Symmetries, false_symmetries
-from ...version import __version__
+from ...io.mesh.model_files import read_model
+from ...models.symmetries import SearchSettings, Symmetries, false_symmetries
 from .assets import ModelSource
 from .configuration import SpawnGroup
 from .schema import AutoSymmetries, Recentre
@@ -28,13 +26,12 @@ _MM_PER_M = 1000
 
 def mesh_reader(blender: Path | None) -> MeshOf:
     """Reads each file once, for as long as the result is kept."""
-    read = cache(lambda path: read_mesh(Path(path), blender=blender))
+    read = cache(lambda path: read_model(Path(path), blender=blender))
     return lambda model: _in_model_frame(read(model.path), model)
 
 
 def _in_model_frame(mesh: Mesh, model: ModelSource) -> Mesh:
-    vertices = mesh.vertices * model.to_metres + model.shift_m
-    return Mesh(vertices, mesh.faces, mesh.colors, mesh.uv, mesh.texture)
+    return replace(mesh, vertices=mesh.vertices * model.to_metres + model.shift_m)
 
 
 def prepare_models(
@@ -46,7 +43,7 @@ def prepare_models(
         model = models[index]
         _recentre(model, recentre)
         if model.symmetry_search:
-            model.found_symmetries = _found_symmetries(model, model.symmetry_search, mesh_of)
+            model.found_symmetries = _found_symmetries(model, model.symmetry_search, mesh_of(model))
         elif model.symmetries:
             _warn_of_false_symmetries(model, mesh_of(model))
         if index in concave:
@@ -74,23 +71,14 @@ def _recentre(model: ModelSource, recentre: Recentre) -> None:
         )
 
 
-def _found_symmetries(model: ModelSource, search: AutoSymmetries, mesh_of: MeshOf) -> dict[str, Any]:
-    from ...models.symmetry_search import find_symmetries  # loads scipy
+def _found_symmetries(model: ModelSource, search: AutoSymmetries, mesh_m: Mesh) -> dict[str, Any]:
+    from ...models.symmetry_search import cached_symmetries  # loads scipy
 
-    mesh = _in_model_frame(read_colored_mesh(Path(model.path)), model) if search.texture else mesh_of(model)
-    appearance = [part for part in (mesh.colors, mesh.uv, mesh.texture) if part is not None]
-    if search.texture and not appearance:
+    if search.texture and not mesh_m.has_color:
         message = f"No colours were read from {model.path}, so its symmetries are those of its shape."
         warnings.warn(message, GroundtraceWarning, stacklevel=2)
-
-    def search_mm() -> bytes:
-        found = find_symmetries(mesh.scaled(_MM_PER_M), search.tolerance, texture=search.texture)
-        return msgspec.json.encode(found.to_bop())
-
-    arrays = [part.tobytes() for part in (mesh.vertices, mesh.faces, *appearance)]
-    return msgspec.json.decode(
-        cached("symmetries", [msgspec.json.encode([__version__, search]), *arrays], search_mm)
-    )
+    settings = SearchSettings(search.tolerance, search.texture)
+    return cached_symmetries(mesh_m.scaled(_MM_PER_M), settings).to_bop()
 
 
 def _warn_of_false_symmetries(model: ModelSource, mesh_m: Mesh) -> None:

@@ -297,7 +297,7 @@ def _replacement(recipe: Recipe, models: Path, units: Unit | None) -> Group:
         zone=first.zone,
         material=material,
         choose=first.choose,
-        symmetries=[] if isinstance(first.symmetries, list) else first.symmetries,
+        symmetries=None if first.symmetries and isinstance(first.symmetries, list) else first.symmetries,
     )
 
 

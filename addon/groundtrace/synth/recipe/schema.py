@@ -133,7 +133,8 @@ class Group(Section, kw_only=True):
     up: Literal["x", "y", "z"] | None = None
     count: CountRange = 1
     zone: Name | None = None
-    symmetries: list[Symmetry] | AutoSymmetries | Literal["auto"] = []
+    symmetries: list[Symmetry] | AutoSymmetries | Literal["auto"] | None = None
+    """None takes those of a models_info.json that declares any, and otherwise has them found."""
     material: Material = field(default_factory=Material)
     choose: Annotated[int, Meta(ge=1)] | None = None
     """How many of the entry's models one scene draws its instances from."""

@@ -59,6 +59,7 @@ class Session:
                         label_id=source.label_id,
                         obj_id=obj_id,
                         symmetries=source.symmetries or source.found_symmetries,
+                        symmetry_search=source.deferred_search,
                         model_from_file=source.model_from_file,
                     )
                     if is_first:
