@@ -120,7 +120,7 @@ def test_a_texture_is_found_where_people_keep_it(tmp_path, named, stored):
 
 def test_a_polygon_ply_keeps_its_texture(tmp_path):
     put_texture(tmp_path / "textures/é.png", "blue")
-    header = b"ply\nformat ascii 1.0\ncomment TextureFile \xe9.png\nelement vertex 4\n"
+    header = b"ply\nformat ascii 1.0\ncomment TextureFile \xc3\xa9.png\nelement vertex 4\n"
     header += b"".join(b"property float %c\n" % name for name in b"xyzst")
     header += b"element face 1\nproperty list uchar uint vertex_indices\nend_header\n"
     content = header + b"0 0 0 0 0\n2 0 0 1 0\n2 2 0 1 1\n0 2 0 0 1\n4 0 1 2 3\n"

@@ -43,7 +43,7 @@ LAYOUTS = {
         "stl/gear.stl": "the same model as obj/gear.obj",
         "obj/gear.obj": "gear",
         "lamp/scene.blend": "lamp",
-        os.fsdecode(b"pi\xe8ce.stl"): "pièce",
+        os.fsdecode(b"pi\xe8ce.stl"): "pi\ufffdce",
     },
 }
 

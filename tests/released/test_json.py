@@ -10,8 +10,8 @@ from groundtrace.datasets.bop.coco import Coco, write_coco
 from groundtrace.datasets.bop.scene_json import KeyedJson
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_scene_files_are_read_in_any_saved_encoding_and_with_pythons_nan(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_scene_files_are_read_with_a_bom_and_with_pythons_nan(tmp_path, encoding):
     annotation = {"id": "7", "image_id": 3, "category_id": 1, "bbox": [0, 0, 2, 2], "area": math.nan}
     annotation |= {"segmentation": {"counts": [1, 3]}, "note": 'a "NaN" née', "depth": -math.inf}
     content = {"annotations": [annotation], "images": [{"id": 3}], "own": "Infinity"}

@@ -64,7 +64,7 @@ def rendered(tmp_path_factory):
     """One run of a box in every format, seated on the floor of a .blend file's active scene."""
     folder = tmp_path_factory.mktemp("brought")
     put(folder / "models/Toy/meshes/model.obj", b"\xef\xbb\xbf" + obj(BOX / 1000) + b"mtllib model.mtl\n")
-    put(folder / "models/Toy/meshes/model.mtl", b"newmtl skin\nmap_Kd gr\xfcn.png\n")
+    put(folder / "models/Toy/meshes/model.mtl", b"newmtl skin\nmap_Kd gr\xc3\xbcn.png\n")
     put_texture(folder / "models/Toy/materials/textures/grün.png", GREEN)
     put(folder / "models/from_draco.gltf", draco_gltf())
     put(folder / "models/housing.sldprt")
@@ -179,13 +179,13 @@ def test_every_command_works_in_a_folder_whose_name_is_not_utf_8(tmp_path):
     recipe_file = put(folder / os.fsdecode(b"sc\xe8ne.yaml"), "extends: tabletop\n")
     models = ["--models", folder / "models", "--units", "mm"]
     run("generate", recipe_file, *models, "--out", folder / "run", *tiny)
-    assert load(folder / "run/dump/capture.json")["classes"][0]["name"] == "pièce"
+    assert load(folder / "run/dump/capture.json")["classes"][0]["name"] == "pi\ufffdce"
 
     dataset = shutil.copytree(folder / "run/bop", tmp_path / os.fsdecode(b"donn\xe9es"))
     split = (dataset / "train_pbr").rename(dataset / os.fsdecode(b"entra\xeenement"))
     (split / "000000/scene_gt_coco.json").unlink()
     run("annotate", dataset, "--in-place")
-    assert load(split / "000000/scene_gt_coco.json")["info"]["description"] == "données"
+    assert load(split / "000000/scene_gt_coco.json")["info"]["description"] == "donn\ufffdes"
     run("export", dataset, "--format", "coco", "--out", folder / "from_bop")
     run("undo", dataset)
     run("annotate", dataset, "--in-place")

@@ -54,7 +54,7 @@ def test_errors_name_the_key_and_nothing_is_written(tmp_path, text, words):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_recipes_read_as_people_save_them(tmp_path, encoding):
     (tmp_path / "Modèles").mkdir()
     trimesh.creation.box((60, 40, 20)).export(tmp_path / "Modèles/Pièce.PLY", "ply")

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from ..core.errors import SetupError
+from .files import expand_home
 
 SERIES = "4.2"
 """The Blender that BlenderProc 2.8 is written for."""
@@ -33,7 +34,7 @@ def blender_folder(path: Path) -> Path:
     Raises:
         SetupError: There is no Blender with a Python of its own, or it is of another series.
     """
-    folder = path.expanduser().resolve()
+    folder = expand_home(path).resolve()
     if folder.is_file():
         folder = folder.parent
     folder = next((above for above in folder.parents if above.suffix == ".app"), folder)

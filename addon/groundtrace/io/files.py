@@ -1,6 +1,5 @@
 """Reading text as people save it, writing files whole, and hashing both."""
 
-import codecs
 import errno
 import hashlib
 import json
@@ -25,16 +24,16 @@ LOG_FOLDER = "groundtrace_logs"
 """Inside a dataset: what was done to each scene, and where each label came from."""
 
 _RENAME_PAUSES_S = (0.01, 0.05, 0.2, 0.5, 1, 2, 4)
-_LITTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx"}
+_OS_METADATA = {".ds_store", "thumbs.db", "desktop.ini", "__macosx"}
 
 
 def is_os_metadata(name: str) -> bool:
     """Whether a file manager, rather than a person or a program, left this file."""
-    return name.lower() in _LITTER or name.startswith("._")
+    return name.lower() in _OS_METADATA or name.startswith("._")
 
 
 def list_names(folder: Path) -> list[str]:
-    """The names in a folder, without a file manager's litter. Empty if there is no such folder."""
+    """The names in a folder, without a file manager's own files. Empty if there is no such folder."""
     try:
         return sorted(name for name in os.listdir(folder) if not is_os_metadata(name))  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
@@ -51,18 +50,17 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    """Reads a UTF-8 file, with or without a BOM.
-
-    It falls back to UTF-16 and to Windows' Western code page only because the first release accepts such
-    files, and what it accepted must keep opening. Add no other fallback, here or anywhere else.
-    """
-    raw = read_bytes(path)
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
+    """Reads a UTF-8 file, with or without a BOM."""
     try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(path, f"line {line} is not UTF-8 text", "Save the file as UTF-8") from None
+
+
+def expand_home(path: str | Path) -> Path:
+    """Expands `~` as a shell does: where no such user exists, it is part of the name."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises there)
 
 
 def read_json(path: Path) -> Any:

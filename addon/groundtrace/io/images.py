@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..core.errors import InputError
+from ..core.errors import InputError, SetupError
 
 MAX_SIDE_PX = 16_384
 MAX_PIXELS = 80_000_000
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+"""Of a dataset's images."""
+_HEIF_SUFFIXES = (".heic", ".heif")
+PHOTO_SUFFIXES = (*SUFFIXES, *_HEIF_SUFFIXES, ".webp", ".bmp")
+_SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _RESTORE = "Restore it, or download it again"
 _SHRINK = "Use smaller images"
 
@@ -26,9 +30,12 @@ def require_supported_size(width: int, height: int, where: Path | str) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
+    """Opens the file, or the `content` that is embedded in it."""
+    if path.suffix.lower() in _HEIF_SUFFIXES:
+        _register_heif(path)
     try:
-        with Image.open(path) as image:
+        with Image.open(path if content is None else io.BytesIO(content)) as image:
             require_supported_size(image.width, image.height, path)
             yield image
     except FileNotFoundError:
@@ -40,33 +47,72 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise InputError(path, f"the image is damaged or cut short ({detail})", _RESTORE) from None
 
 
+def _register_heif(path: Path) -> None:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        raise SetupError(path, "reading HEIC needs pillow-heif", "Convert the image to JPEG") from None
+    register_heif_opener()
+
+
+def _orientation(image: Image.Image) -> int:
+    """1 is upright. The first test keeps Pillow from decoding a whole PNG in search of the tag."""
+    return image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+
+
 def image_size(path: Path) -> tuple[int, int]:
-    """Width and height, from the header alone."""
+    """Width and height of what `read_rgb` returns, from the header alone."""
     with _opened(path) as image:
+        if _orientation(image) in _SIDEWAYS:
+            return image.height, image.width
         return image.size
 
 
-def read_image(path: Path) -> NDArray[Any]:
-    """The values as stored: (H, W) or (H, W, channels)."""
+def is_stored_upright(path: Path) -> bool:
+    """Whether a program that ignores EXIF sees the same image as `read_rgb`."""
     with _opened(path) as image:
-        return np.asarray(image)
+        return _orientation(image) == 1
 
 
 def require_decodable(path: Path) -> None:
-    """Raises InputError if the pixels cannot be read. It takes a third of the memory of `read_image`."""
+    """Raises InputError if the pixels cannot be read, without making an array of them."""
     with _opened(path) as image:
         image.load()
 
 
 def read_channel(path: Path) -> NDArray[Any]:
     """A depth image or a mask as (H, W), also when it was saved with several equal channels."""
-    values = read_image(path)
-    return values if values.ndim == 2 else values[..., 0]
+    with _opened(path) as image:
+        if len(image.getbands()) == 1:
+            return np.asarray(image)
+        if any(";16" in str(tile[-1]) for tile in getattr(image, "tile", ())):
+            values = _read_16_bit_channels(path)
+        else:
+            values = np.asarray(image)
+    if values.shape[2] >= 3 and (values[..., 1:3] != values[..., :1]).any():
+        cause = "its colour channels differ, so it is neither a depth image nor a mask"
+        raise InputError(path, cause, "Save the values themselves, in one channel")
+    return values[..., 0]
+
+
+def _read_16_bit_channels(path: Path) -> NDArray[Any]:
+    """Pillow would keep only the high byte of each."""
+    try:
+        import cv2
+    except ImportError:
+        cause = "reading 16 bits in several channels needs OpenCV"
+        raise SetupError(path, cause, "Use the command line, or save it with one channel") from None
+    values = cv2.imdecode(np.fromfile(path, dtype=np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise ValueError("OpenCV cannot decode it")
+    return np.atleast_3d(values)
 
 
 def read_rgb(path: Path) -> NDArray[np.uint8]:
-    """Any colour or grey image as (H, W, 3)."""
+    """Any colour or grey image as (H, W, 3), turned upright as its EXIF orientation says."""
     with _opened(path) as image:
+        if _orientation(image) != 1:
+            ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "RGB":  # `convert` would copy it
             return np.asarray(image)
         if not image.mode.startswith(("I", "F")):
@@ -74,6 +120,17 @@ def read_rgb(path: Path) -> NDArray[np.uint8]:
         deep = np.asarray(image, dtype=np.float32)
     grey = (deep * (255 / max(float(deep.max()), 1.0))).astype(np.uint8)
     return np.dstack([grey] * 3)
+
+
+def read_texture(path: Path, content: bytes | None = None) -> NDArray[np.uint8]:
+    """A model's texture as (H, W, 4), from the file or from the `content` that is embedded in it.
+
+    UV coordinates refer to the stored pixels, so EXIF is ignored.
+    """
+    with _opened(path, content) as image:
+        if image.mode.startswith("I"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        return np.asarray(image.convert("RGBA"))
 
 
 def encode_png(values: NDArray[Any]) -> bytes:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -15,6 +14,7 @@ from ..core.errors import InputError
 from ..core.messages import flag
 from ..core.poses import Bools, Floats
 from ..io.calibration import read_keys
+from ..io.files import expand_home
 from ..io.records import convert
 
 _Size = Annotated[float, Meta(gt=0, le=1e6)]
@@ -104,7 +104,7 @@ def find_depth_sensor(name: str) -> DepthSensor:
     """
     if name.lower() in PRESETS:
         return PRESETS[name.lower()]
-    path = Path(name).expanduser()
+    path = expand_home(name)
     presets = ", ".join(PRESETS)
     if not path.is_file():
         cause = f"{name!r} is neither a preset nor a file"

@@ -13,12 +13,11 @@ _TEXTURE_FOLDERS = (
     "../materials/textures",
     "../images",
 )
-_LATIN_1_OF_ESCAPES = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 def readable(name: str) -> str:
-    """A file's name as text. A byte that is not UTF-8, as old archives have them, is read as Latin-1."""
-    return name.translate(_LATIN_1_OF_ESCAPES)
+    """A file's name as text that can be stored. A byte that is not UTF-8 becomes U+FFFD."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def as_on_disk(path: Path) -> Path:
@@ -33,7 +32,7 @@ def as_on_disk(path: Path) -> Path:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", readable(name)).casefold()
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def find_linked(name: str, folder: Path) -> Path | None:

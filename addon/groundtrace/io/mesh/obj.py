@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.mesh import Mesh
-from ..files import read_text
+from ..files import read_bytes
 from .linked_files import find_linked
 from .triangulation import triangulate
 
@@ -35,13 +35,17 @@ class ObjMaterials:
     """The material files and other maps that are named, and without which the model can still be drawn."""
 
 
+def _read_text(path: Path) -> str:
+    return read_bytes(path).decode("utf-8-sig", errors="surrogateescape")
+
+
 def decode_obj(path: Path) -> Mesh:
     """The surface, without the vertices that no face uses. Raises ValueError or IndexError on damage."""
     # trimesh would fill the notch of a concave polygon, and count negative indices from the file's end.
     vertices: list[list[str]] = []
     corners: list[int] = []
     corner_counts = []
-    for kind, fields in _VERTEX_OR_FACE.findall(re.sub(r"\\\r?\n", " ", read_text(path))):
+    for kind, fields in _VERTEX_OR_FACE.findall(re.sub(r"\\\r?\n", " ", _read_text(path))):
         if kind == "v":
             vertices.append(fields.split()[:3])
             continue
@@ -72,7 +76,7 @@ def read_materials(path: Path) -> ObjMaterials:
     other_maps = []
     for library in libraries:
         color_files.append(library)
-        for line in read_text(library).splitlines():
+        for line in _read_text(library).splitlines():
             named = _TEXTURE.match(line)
             if named is None:
                 lines.append(line)
@@ -97,7 +101,7 @@ def _libraries(path: Path) -> tuple[list[Path], list[str]]:
     """The material files that were found, and the names of those that were not."""
     found = []
     missing = []
-    for name in _LIBRARY.findall(read_text(path)):
+    for name in _LIBRARY.findall(_read_text(path)):
         # The line holds one name with spaces in it, or several names.
         if library := find_linked(name, path.parent):
             found.append(library)
@@ -116,5 +120,7 @@ def write_clean_copy(path: Path, folder: Path) -> Path:
     materials = folder / "materials.mtl"
     materials.write_text(read_materials(path).text, encoding="utf-8", errors="surrogateescape")
     copy = folder / "model.obj"
-    copy.write_text(f"mtllib {materials.name}\n{_LIBRARY.sub('', read_text(path))}", "utf-8", newline="")
+    copy.write_text(
+        f"mtllib {materials.name}\n{_LIBRARY.sub('', _read_text(path))}", "utf-8", "surrogateescape", ""
+    )
     return copy

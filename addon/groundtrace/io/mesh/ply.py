@@ -11,7 +11,7 @@ import numpy as np
 
 from ...core.mesh import Mesh
 from ..files import read_bytes
-from .linked_files import find_linked, readable
+from .linked_files import find_linked
 from .triangulation import triangulate
 
 _MAX_HEADER_BYTES = 65_536
@@ -40,7 +40,7 @@ def texture_of(path: Path) -> Path | None:
     named = re.search(rb"^comment\s+TextureFile\s+(.+?)\s*$", _header(path), re.MULTILINE | re.IGNORECASE)
     if named is None:
         return None
-    name = readable(named[1].decode(errors="surrogateescape"))
+    name = named[1].decode(errors="surrogateescape")
     return find_linked(name, path.parent) or path.parent / name
 
 

@@ -17,7 +17,7 @@ from ...core.messages import flag
 from ...core.poses import METRES_PER, Floats, pose, rotation_about
 from ...datasets.bop.models import Models
 from ...io.files import content_sha256, file_sha256, is_os_metadata
-from ...io.images import SUFFIXES, image_size
+from ...io.images import PHOTO_SUFFIXES, image_size
 from ...io.mesh import gltf, model_files, obj
 from ...io.mesh.linked_files import as_on_disk
 from ...io.mesh.search import ModelFile, SkippedFile, find_model_files, names_apart
@@ -110,7 +110,7 @@ def textures_in(folder: str | None, recipe: Path) -> list[TextureSet]:
     if folder is None:
         return []
     by_folder: dict[Path, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for path in files_in(existing(folder, recipe, "environment.textures"), SUFFIXES, deep=True):
+    for path in files_in(existing(folder, recipe, "environment.textures"), PHOTO_SUFFIXES, deep=True):
         image_size(path)
         by_folder[path.parent][_map_kind(path.stem)].append(str(path))
     sets = []

@@ -13,7 +13,7 @@ import yaml
 
 from ...bundled_files import RECIPES
 from ...core.errors import InputError
-from ...io.files import read_text
+from ...io.files import expand_home, read_text
 from ...io.records import convert
 from .schema import FORMAT_VERSION, QUALITIES, Recipe
 
@@ -81,7 +81,7 @@ def built_in_names() -> list[str]:
 
 
 def find_recipe(name: str | Path, relative_to: Path = Path()) -> Path:
-    path = relative_to / Path(name).expanduser()
+    path = relative_to / expand_home(name)
     if path.is_file():
         return path.absolute()
     if str(name).lower() in built_in_names():
@@ -185,7 +185,7 @@ def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
     def anchored(value: Any) -> Any:
         if isinstance(value, list):
             return [anchored(item) for item in value]
-        return str(folder / Path(value.replace("\\", "/")).expanduser()) if isinstance(value, str) else value
+        return str(folder / expand_home(value.replace("\\", "/"))) if isinstance(value, str) else value
 
     places = [(content.get(section), key) for section, keys in _PATH_KEYS.items() for key in keys]
     places += [(clip.get("target"), "model")] if isinstance(clip := content.get("clip"), dict) else []

@@ -18,7 +18,7 @@ from ...datasets.dataset import spread
 from ...datasets.image import AbsentMesh, Image, MeshSource
 from ...datasets.options import ReadOptions
 from ...io.files import list_names
-from ...io.images import SUFFIXES, read_rgb
+from ...io.images import PHOTO_SUFFIXES, read_rgb
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
 from ...models.stable_poses import StablePoses, common_up, stable_poses
@@ -121,7 +121,7 @@ def open_real(path: Path) -> ReportedDataset | list[Path]:
 
 def _photographs_in(folder: Path) -> list[Path]:
     files = [folder / name for name in list_names(folder)] if folder.is_dir() else []
-    return [file for file in files if file.suffix.lower() in SUFFIXES]
+    return [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES]
 
 
 def measure_images(
