@@ -12,6 +12,8 @@ from typing import Any, TypeVar, overload
 
 from ..core.errors import InputError
 from ..io.images import SUFFIXES, image_size
+from .bop.layout import Stream
+from .dump.reader import Dump
 from .image import DatasetModel, Image
 
 _ENTRIES_SAMPLED = 64
@@ -48,6 +50,32 @@ class DatasetScene(ABC):
         return map(self.image, range(len(self)))
 
 
+class ImageSequence(ABC):
+    """One sensor's images in one scene, by image id. It reads damaged labels as they are.
+
+    It holds no file's content, so it is cheap to keep and to send to a worker. Its methods raise
+    InputError for what cannot be read at all.
+    """
+
+    scene: str
+    """The scene's name: `000003` in a dump, and `train_pbr/000003` in a BOP dataset."""
+    sensor: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.scene}:{self.sensor}" if self.sensor else self.scene
+
+    @abstractmethod
+    def image_ids(self) -> list[int]: ...
+
+    @abstractmethod
+    def image(self, image_id: int) -> Image: ...
+
+    @abstractmethod
+    def bop_stream(self) -> Stream | None:
+        """Its BOP files, where a corrected pose is saved. For a run these are in its `bop` folder."""
+
+
 def group_places(image_ids: Iterable[int]) -> list[list[int]]:
     places: dict[int, list[int]] = {}
     for place, image_id in enumerate(image_ids):
@@ -71,13 +99,49 @@ class Dataset(Sequence[Image]):
         >>> names = [dataset.classes.get(instance.class_id) for instance in dataset[-1].instances]
     """
 
-    def __init__(self, root: Path, scenes: Sequence[DatasetScene]) -> None:
-        self.root = root
-        self.scenes = scenes
+    root: Path
+    dump: Dump | None = None
+    """The dump or the pack that it is read from."""
+
+    @property
+    @abstractmethod
+    def scenes(self) -> Sequence[DatasetScene]: ...
+
+    @property
+    @abstractmethod
+    def sequences(self) -> Sequence[ImageSequence]:
+        """Each sensor of each scene that has poses, damaged ones included."""
+
+    def find_sequence(self, scene: str | int, sensor: str = "") -> ImageSequence:
+        """The first sequence of a scene, which is given by its number, its name or a sequence's label."""
+        name, _, named_sensor = str(scene).partition(":")
+        sensor = sensor or named_sensor
+        for sequence in self.sequences:
+            folder = sequence.scene.rpartition("/")[2]
+            has_number = name.isdecimal() and folder.isdecimal() and int(name) == int(folder)
+            if (has_number or name == sequence.scene) and sensor in ("", sequence.sensor):
+                return sequence
+        wanted = f"{name}:{sensor}" if sensor else name
+        labels = ", ".join(sequence.label for sequence in self.sequences[:6])
+        remedy = f"Choose from {labels}" if labels else "Choose a split that has poses"
+        raise InputError(self.root, f"it has no scene {wanted!r} with poses", remedy)
+
+    def find_image(self, scene: str | int, image_id: int, sensor: str = "") -> Image:
+        """Looks an image up by its scene, its id within that scene, and its sensor."""
+        return self.find_sequence(scene, sensor).image(image_id)
+
+    @abstractmethod
+    def locate(self, file: str) -> tuple[ImageSequence, int | None] | None:
+        """The sequence that a finding's file belongs to, and the image's id if that is a dump's file."""
 
     @property
     @abstractmethod
     def classes(self) -> dict[int, str]: ...
+
+    @property
+    def declared_classes(self) -> dict[int, str]:
+        """The classes that are known without reading any scene."""
+        return self.classes
 
     @property
     @abstractmethod

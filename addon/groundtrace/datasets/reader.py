@@ -20,6 +20,7 @@ def open_dataset(
     models: str | PathLike[str] | None = None,
     model_unit: Unit | None = None,
     pose_unit: Unit | None = None,
+    lenient: bool = False,
 ) -> Dataset:
     """Opens a run, a dump, a pack or a BOP dataset as a sequence of images. No pixel is read yet.
 
@@ -29,6 +30,8 @@ def open_dataset(
         models: For BOP, the folder of models, if it is not the dataset's full-resolution set.
         model_unit: For BOP, the models' unit, if it is not the millimetre.
         pose_unit: For BOP, the unit of cam_t_m2c, if it is not the millimetre.
+        lenient: Opens a damaged dataset too, for a look at it. Scenes that cannot be read are skipped, and
+            masks are taken by their index even if they do not line up with the poses.
 
     Returns:
         A `Dataset`. Of a BOP dataset, it holds the scenes that have poses.
@@ -41,11 +44,30 @@ def open_dataset(
         ...     print(image.name, image.rgb.shape, len(image.instances))
     """
     options = ReadOptions(selection=selection, models=models, model_unit=model_unit, pose_unit=pose_unit)
-    if root := find_dump(Path(path)):
-        dump = open_dump(root)
+    return open_all_splits(path, options, lenient=lenient)
+
+
+def open_all_splits(
+    path: str | PathLike[str], options: ReadOptions = ReadOptions(), *, lenient: bool = False
+) -> DumpDataset | BopDataset:
+    """`open_dataset` for the tools, which work on held-out splits too."""
+    path = Path(path)
+    root = find_dump(path)
+    if root is None:
+        return _open_bop(path, options, lenient)
+    dump = open_dump(root)
+    is_run = root != path.absolute()
+    bop = None
+    if lenient and is_run and any(path.glob("bop/*/*/scene_*.json")):
+        bop = _open_bop(path / "bop", options, lenient)
+    else:
         options.require_unset(root, "a dump", but=selectable(dump))
-        scenes = selected_scenes(dump, selection.scenes)
-        return DumpDataset(dump, selected_sensors(dump, scenes, selection.sensors))
-    layout = find_dataset(Path(path))
-    require_whole(layout.root)
-    return BopDataset(layout, layout.select(selection), Source.of(options, layout.root))
+    scenes = selected_scenes(dump, options.selection.scenes, lenient)
+    return DumpDataset(dump, selected_sensors(dump, scenes, options.selection.sensors), bop)
+
+
+def _open_bop(path: Path, options: ReadOptions, lenient: bool) -> BopDataset:
+    layout = find_dataset(path)
+    if not lenient:
+        require_whole(layout.root)
+    return BopDataset(layout, layout.select(options.selection), Source.of(options, layout.root), lenient)

@@ -12,9 +12,10 @@ from ..core.errors import InputError
 from ..core.messages import flag
 from ..datasets.bop.layout import Stream
 from ..datasets.bop.scene_log import read_runs
-from ..datasets.dump.reader import Dump, find_dump, open_dump
+from ..datasets.dump.reader import Dump, open_dump
 from ..datasets.dump.records import frame_name
 from ..datasets.provenance import RECORD_NAME, Link, links_of, read_record
+from ..datasets.reader import open_all_splits
 
 
 @dataclass(frozen=True)
@@ -70,17 +71,18 @@ def trace(
     """
     root = Path(export) / "bop" if (Path(export) / "bop" / RECORD_NAME).exists() else Path(export)
     wanted = Path(str(image)).stem if "." in str(image) else str(image)
-    if find_dump(root):
+    record = read_record(root) if (root / RECORD_NAME).exists() else None
+    if record is None or record.format == "pack":
+        own_dump = open_all_splits(root, lenient=True).dump
+        if own_dump is None:
+            cause = "groundtrace did not export this, so its labels have no trail"
+            raise InputError(export, cause, "Give the folder that `export` wrote")
         if scene is not None or dump is not None:
             cause = "it is a dump, so " + flag("scene") + " and " + flag("dump") + " do not apply"
             raise InputError(root, cause, "Leave them out, and name the frame with " + flag("image"))
         frame_id = frame_name(int(wanted)) if wanted.isdecimal() else wanted
-        return _from_dump(open_dump(root), frame_id, frame_id, None, index)
-    if not (root / RECORD_NAME).exists():
-        cause = "groundtrace did not export this, so its labels have no trail"
-        raise InputError(export, cause, "Give the folder that `export` wrote")
+        return _from_dump(own_dump, frame_id, frame_id, None, index)
 
-    record = read_record(root)
     name, link = _find_link(root, record.format, wanted, scene)
     if link.label is not None and link.im_id is not None:
         index = _index_at_export(_stream_of(root, link.label), link.im_id, index)
@@ -91,7 +93,7 @@ def trace(
     source = root / record.source
     if link.frame is None:
         return _through_bop(source, link, source_index, dump)
-    if dump is None and not find_dump(source):
+    if dump is None and not source.exists():
         raise InputError(source, "the dump is no longer here", "Name it with " + flag("dump"))
     return _from_dump(open_dump(dump or source), name, link.frame, link.frame_sha256, source_index)
 

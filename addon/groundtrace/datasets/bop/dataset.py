@@ -1,8 +1,9 @@
 """A BOP dataset as a `Dataset`: the images of its scenes with their models, in the right units."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from ...core.poses import METRES_PER, Unit
 from ...io.files import content_sha256, file_sha256, tree_sha256
 from ...io.mesh.linked_files import readable
 from ...labelling.masks import MAX_INSTANCES
-from ..dataset import Dataset, DatasetScene, group_places
+from ..dataset import Dataset, DatasetScene, ImageSequence, group_places
 from ..image import AbsentMesh, DatasetModel, Image, Instance, MeshSource
 from ..options import ReadOptions
 from .image_files import MaskFiles
@@ -162,13 +163,53 @@ class SceneSource:
         )
 
 
+class BopSequence(ImageSequence):
+    def __init__(self, source: Source, stream: Stream) -> None:
+        self.source = source
+        self.stream = stream
+        self.scene = stream.scene_name
+        self.sensor = stream.sensor
+
+    def files(self) -> list[Path]:
+        """The JSON files and the folders that it is read from."""
+        stream = self.stream
+        records = [stream.gt_file, stream.info_file, stream.camera_file, stream.coco_file, stream.log_file]
+        return [*records, stream.image_folder, stream.depth_folder, stream.mask_folder, stream.visible_folder]
+
+    def reader(self) -> SceneSource:
+        """The scene as it is on disk now. The last two scenes stay parsed until their files change."""
+        statuses = [file.stat() for file in self.files() if file.exists()]
+        version = [(status.st_ino, status.st_ctime_ns, status.st_size) for status in statuses]
+        return self.source.for_scene(_parsed_scene(self.stream, *version))
+
+    def image_ids(self) -> list[int]:
+        return list(self.reader().scene.gt)
+
+    def image(self, image_id: int) -> Image:
+        reader = self.reader()
+        if image_id not in reader.scene.gt:
+            raise InputError(self.stream.gt_file, f"image {image_id} has no entry", "Restore that entry")
+        return reader.image(image_id, lenient=True)
+
+    def bop_stream(self) -> Stream:
+        return self.stream
+
+
+@lru_cache(maxsize=2)
+def _parsed_scene(stream: Stream, *_version: object) -> Scene:
+    return Scene(stream)
+
+
 class BopScene(DatasetScene):
     """The sensors of one scene's folder, one after the other."""
 
-    def __init__(self, source: Source, streams: list[Stream], place: int, first_image_number: int) -> None:
+    def __init__(
+        self, source: Source, streams: list[Stream], place: int, first_image_number: int, lenient: bool
+    ) -> None:
         """`place` counts the scenes before this one, and numbers a scene whose name is no number."""
         self._source = source
         self._streams = streams
+        self._lenient = lenient
         self._first_image_number = first_image_number
         self._image_ids = [list(LazyScene(stream).gt) for stream in streams]
         first = streams[0]
@@ -197,11 +238,11 @@ class BopScene(DatasetScene):
     def image(self, place: int) -> Image:
         """Keeps the scene's JSON in memory for the next image, which iterating does not."""
         reader, image_id = self._open_places[place]
-        return reader.image(image_id, number=self._first_image_number + place)
+        return reader.image(image_id, number=self._first_image_number + place, lenient=self._lenient)
 
     def __iter__(self) -> Iterator[Image]:
         for number, (reader, image_id) in enumerate(self._places(), start=self._first_image_number):
-            yield reader.image(image_id, number=number)
+            yield reader.image(image_id, number=number, lenient=self._lenient)
 
     def sha256(self) -> str:
         """The poses are left out, as `BopDataset.lineage_sha256` covers them."""
@@ -213,23 +254,61 @@ class BopScene(DatasetScene):
 
 
 class BopDataset(Dataset):
-    def __init__(self, layout: BopLayout, streams: Sequence[Stream], source: Source) -> None:
+    """`streams` are the selected ones that have poses. If `lenient`, damaged scenes are skipped."""
+
+    def __init__(
+        self, layout: BopLayout, streams: Sequence[Stream], source: Source, lenient: bool = False
+    ) -> None:
+        self.root = layout.root
+        self.layout = layout
         self.source = source
-        self.streams = with_poses(layout, streams)
+        self.streams = [stream for stream in streams if stream.gt_file.exists()]
+        self._tolerated = (InputError,) if lenient else ()
+        if not lenient:
+            with_poses(layout, streams)
+            len(self)  # a damaged scene is refused at once
+
+    @cached_property
+    def scenes(self) -> list[BopScene]:
         scenes: list[BopScene] = []
         images = 0
         for _, sensors in groupby(self.streams, key=lambda stream: stream.folder):
-            scenes.append(BopScene(source, list(sensors), len(scenes), images))
-            images += len(scenes[-1])
-        super().__init__(layout.root, scenes)
+            with suppress(*self._tolerated):
+                scenes.append(
+                    BopScene(self.source, list(sensors), len(scenes), images, bool(self._tolerated))
+                )
+                images += len(scenes[-1])
+        return scenes
+
+    @cached_property
+    def sequences(self) -> list[BopSequence]:
+        return [BopSequence(self.source, stream) for stream in self.streams]
+
+    def locate(self, file: str) -> tuple[BopSequence, None] | None:
+        path = self.root / file
+        for place in (path, *path.parents):
+            if place in self._sequence_by_path:
+                return self._sequence_by_path[place], None
+        return None
+
+    @cached_property
+    def _sequence_by_path(self) -> dict[Path, BopSequence]:
+        """A scene's folder stands for its first sensor."""
+        return {path: one for one in reversed(self.sequences) for path in (one.stream.folder, *one.files())}
+
+    @cached_property
+    def declared_classes(self) -> dict[int, str]:
+        models = self.source.models
+        obj_ids = sorted({*models.files, *models.info})
+        return {i: str(models.info.get(i, {}).get("name", f"obj_{i:06d}")) for i in obj_ids}
 
     @cached_property
     def classes(self) -> dict[int, str]:
-        models = self.source.models
-        obj_ids = {*models.files, *models.info}
+        obj_ids = set(self.declared_classes)
         for scene in map(Scene, self.streams):
-            obj_ids.update(obj_id for image_id in scene.gt for obj_id in scene.poses(image_id).obj_ids)
-        return {i: str(models.info.get(i, {}).get("name", f"obj_{i:06d}")) for i in sorted(obj_ids)}
+            with suppress(*self._tolerated):
+                obj_ids.update(obj_id for image_id in scene.gt for obj_id in scene.poses(image_id).obj_ids)
+        return {i: self.declared_classes.get(i, f"obj_{i:06d}") for i in sorted(obj_ids)}
 
     @cached_property
     def models(self) -> dict[int, DatasetModel]:

@@ -1,6 +1,8 @@
 """A dump or a pack as a `Dataset`."""
 
+import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,8 +18,10 @@ from ...io.files import content_sha256
 from ...labelling.masks import InstanceMasks, split_identity
 from ...labelling.options import MaskOptions
 from ...sensors.depth_sensor import DepthSensor, ExactView, measure_depth
+from ..bop.dataset import BopDataset
+from ..bop.layout import Stream
 from ..bop.models import MeshFile
-from ..dataset import Dataset, DatasetScene
+from ..dataset import Dataset, DatasetScene, ImageSequence
 from ..image import DatasetModel, Image, Instance, MeshSource, render_masks
 from .clip_surface import TargetSurface
 from .reader import Dump, frame_number
@@ -84,7 +88,7 @@ class _FramePixels:
             name=frame.id,
             scene=f"{frame.scene:06d}",
             sensor=frame.rig.sensor if frame.rig else "",
-            image_id=frame.rig.view if frame.rig else frame.index,
+            image_id=frame.image_id,
             number=frame_number(frame.id),
             camera=camera,
             # The world is Blender's, as in BlenderProc's BOP output.
@@ -127,6 +131,46 @@ class _FramePixels:
         self.dump.verified_frame(self.frame.id)
 
 
+class DumpSequence(ImageSequence):
+    def __init__(self, dump: Dump, number: int, sensor: str, frame_ids: list[str]) -> None:
+        self.dump = dump
+        self.number = number
+        self.scene = f"{number:06d}"
+        self.sensor = sensor
+        self.frame_ids = frame_ids
+
+    @cached_property
+    def frame_by_image_id(self) -> dict[int, str]:
+        capture = self.dump.capture
+        if per_scene := capture.frames_per_scene:
+            return {frame_number(name) % per_scene // len(capture.sensors): name for name in self.frame_ids}
+        frames: dict[int, str] = {}
+        image_id = -1
+        for frame_id in self.frame_ids:
+            image_id += 1
+            with suppress(InputError):  # a damaged frame follows the one before it
+                image_id = self.dump.frame(frame_id).image_id
+            frames.setdefault(image_id, frame_id)
+        return frames
+
+    def image_ids(self) -> list[int]:
+        return sorted(self.frame_by_image_id)
+
+    def frame(self, image_id: int) -> Frame:
+        if image_id not in self.frame_by_image_id:
+            raise InputError(self.dump.root, f"scene {self.label} has no image {image_id}", "Check its id")
+        return self.dump.frame(self.frame_by_image_id[image_id])
+
+    def image(self, image_id: int) -> Image:
+        return frame_image(self.dump, self.frame(image_id))
+
+    def bop_stream(self) -> Stream | None:
+        if bop := self.dump.bop_folder:
+            streams = (Stream(bop, folder, self.sensor) for folder in bop.glob(f"*/{self.scene}"))
+            return next((stream for stream in streams if stream.gt_file.exists()), None)
+        return None
+
+
 class DumpScene(DatasetScene):
     def __init__(self, dump: Dump, number: int, frame_ids: list[str]) -> None:
         self.dump = dump
@@ -150,11 +194,43 @@ def frames_sha256(dump: Dump, frame_ids: list[str]) -> str:
 
 
 class DumpDataset(Dataset):
-    scenes: list[DumpScene]
+    """`bop` is a run's own BOP dataset. Only the lenient mode opens it, as findings may lie there."""
 
-    def __init__(self, dump: Dump, frames_by_scene: dict[int, list[str]]) -> None:
-        super().__init__(dump.root, [DumpScene(dump, *scene) for scene in frames_by_scene.items()])
+    dump: Dump
+
+    def __init__(
+        self, dump: Dump, frames_by_scene: dict[int, list[str]], bop: BopDataset | None = None
+    ) -> None:
+        self.root = dump.root
         self.dump = dump
+        self.bop = bop
+        self._frames_by_scene = frames_by_scene
+
+    @cached_property
+    def scenes(self) -> list[DumpScene]:
+        return [DumpScene(self.dump, *scene) for scene in self._frames_by_scene.items()]
+
+    @cached_property
+    def sequences(self) -> list[DumpSequence]:
+        frames: dict[tuple[int, str], list[str]] = {}
+        for number, frame_ids in sorted(self._frames_by_scene.items()):
+            for frame_id in frame_ids:
+                frames.setdefault((number, self.dump.sensor_of(frame_id)), []).append(frame_id)
+        return [DumpSequence(self.dump, *key, frame_ids) for key, frame_ids in frames.items()]
+
+    def locate(self, file: str) -> tuple[ImageSequence, int | None] | None:
+        if self.bop and file.startswith("bop/"):
+            return self.bop.locate(file.removeprefix("bop/"))
+        frame_id = re.search(r"plugin_\d+", file)
+        return self._place_by_frame.get(frame_id[0]) if frame_id else None
+
+    @cached_property
+    def _place_by_frame(self) -> dict[str, tuple[DumpSequence, int]]:
+        return {
+            frame_id: (sequence, image_id)
+            for sequence in self.sequences
+            for image_id, frame_id in sequence.frame_by_image_id.items()
+        }
 
     @property
     def classes(self) -> dict[int, str]:
@@ -213,9 +289,9 @@ def selected_sensors(
     }
 
 
-def selected_scenes(dump: Dump, wanted: Collection[str | int]) -> dict[int, list[str]]:
+def selected_scenes(dump: Dump, wanted: Collection[str | int], lenient: bool = False) -> dict[int, list[str]]:
     """The ids of the frames on disk, by scene. With nothing wanted, all scenes are selected."""
-    scenes = dump.scenes()
+    scenes = dump.scenes(lenient=lenient)
     for name in wanted:
         if not str(name).isdecimal() or int(name) not in scenes:
             raise InputError(dump.root, f"it has no scene {name}", "Check " + flag("scenes"))

@@ -72,6 +72,12 @@ class Dump:
     is_pack: bool = False
     read_json: Callable[[Path], Any] = field(default=read_json, compare=False, repr=False)
 
+    @property
+    def bop_folder(self) -> Path | None:
+        """The BOP dataset of the run that this dump belongs to, if there is one."""
+        folder = self.root.parent / "bop"
+        return folder if self.root.name == "dump" and folder.is_dir() else None
+
     def remembering(self) -> "Dump":
         """The same dump, but it keeps the JSON that it has parsed. For the work on one frame."""
         return replace(self, read_json=cache(read_json))
@@ -107,12 +113,20 @@ class Dump:
         found = (pattern.fullmatch(entry.name) for entry in folder.glob("plugin_*"))
         return sorted((match[1] for match in found if match), key=frame_number)
 
-    def scenes(self) -> dict[int, list[str]]:
-        """The ids of the frames on disk, by scene."""
+    def scenes(self, *, lenient: bool = False) -> dict[int, list[str]]:
+        """The ids of the frames on disk, by scene.
+
+        If `lenient`, a frame that is too damaged to name its scene joins that of the frame before it.
+        """
         per_scene = self.capture.frames_per_scene
         scenes: dict[int, list[str]] = {}
+        scene = 0
         for frame_id in self.frame_ids():
-            scene = frame_number(frame_id) // per_scene if per_scene else self.frame(frame_id).scene
+            try:
+                scene = frame_number(frame_id) // per_scene if per_scene else self.frame(frame_id).scene
+            except InputError:
+                if not lenient:
+                    raise
             scenes.setdefault(scene, []).append(frame_id)
         return scenes
 

@@ -183,6 +183,11 @@ class Frame(Struct, kw_only=True):
     """Files that the frames of a clip share, relative to the dump."""
     sha256: str = ""
 
+    @property
+    def image_id(self) -> int:
+        """Its id in BOP."""
+        return self.rig.view if self.rig else self.index
+
     def camera_from_model(self, actor: Actor) -> Floats:
         return self.camera.camera_from_world @ np.array(actor.world_from_model)
 
