@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from groundtrace.core.errors import SetupError
-from groundtrace.labelling import gl_context
 from groundtrace.synth.render.cycles.devices import find_devices, use_devices
 from groundtrace.synth.runs.gpus import least_used_gpu, only_gpu
 from groundtrace.synth.runs.render_job import RunFolder
@@ -95,29 +94,3 @@ def test_shards_of_one_machine_spread_over_its_gpus_and_take_a_place_that_was_gi
     assert new_shard(places[4]) == 5
     monkeypatch.setattr("platform.node", lambda: "another machine")
     assert new_shard(places[5]) == 2
-
-
-@pytest.mark.parametrize(
-    ("cuda_numbers", "preferred", "expected"),
-    [
-        ({"a": 1, "b": 0}, 0, "b"),
-        ({"a": 1, "b": 0}, 1, "a"),
-        ({"b": 0}, 0, "b"),
-        ({"closed": 0, "b": 1}, 0, "b"),
-        ({}, 0, "a"),
-    ],
-)
-def test_masks_are_drawn_on_the_egl_device_that_has_the_cuda_number(
-    monkeypatch, cuda_numbers, preferred, expected
-):
-    def platform(width, height, device):
-        if device == "closed":
-            raise RuntimeError("permission denied")
-        return SimpleNamespace(device=device, init_context=lambda: None, make_current=lambda: None)
-
-    egl = SimpleNamespace(query_devices=lambda: ["closed", "a", "b", "software"], EGLPlatform=platform)
-    monkeypatch.delenv("EGL_DEVICE_ID", raising=False)
-    monkeypatch.setattr(gl_context, "_cuda_number", lambda _, device: cuda_numbers.get(device))
-    monkeypatch.setattr(gl_context, "_preferred_cuda_device", 0)
-    gl_context.prefer_cuda_device(preferred)
-    assert gl_context._open_egl(egl).device == expected

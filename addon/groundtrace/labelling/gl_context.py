@@ -1,17 +1,21 @@
-"""Opening an offscreen OpenGL context through pyrender."""
+"""The OpenGL layer of the mask pass and the raster engine: an offscreen context, and shader programs."""
 
 import ctypes
 import importlib
 import importlib.util
 import os
 import sys
-from contextlib import suppress
+import warnings
+from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from ..core.errors import SetupError
+import numpy as np
+
+from ..core.errors import GroundtraceWarning, SetupError
 
 _EGL_CUDA_DEVICE_NV = 0x323A
+_EGL_EXTENSIONS = 0x3055
 # From osmesa.h: a core profile (0x33, 0x34), with a major (0x36) and a minor (0x37) version of 3.
 _OSMESA_OPENGL_3_3 = (0x33, 0x34, 0x36, 3, 0x37, 3, 0)
 _GL_UNSIGNED_BYTE = 0x1401
@@ -24,12 +28,19 @@ _DRIVERS = {
 }
 
 _preferred_cuda_device = 0
+_prefers_software = False
 
 
 def prefer_cuda_device(number: int) -> None:
-    """Has this process's context, if it is not open yet, drawn on the GPU that CUDA knows by this number."""
+    """Makes the contexts that this process opens from now on use the GPU with this CUDA number."""
     global _preferred_cuda_device
     _preferred_cuda_device = number
+
+
+def prefer_software() -> None:
+    """Makes the EGL contexts that this process opens from now on use the CPU, even if there is a GPU."""
+    global _prefers_software
+    _prefers_software = True
 
 
 def open_context() -> Any:
@@ -47,9 +58,10 @@ def open_context() -> Any:
             return _started(_OSMesaPlatform())
         return _started(_platform_module("pyglet_platform").PygletPlatform(1, 1))
     except Exception as error:  # drivers fail with anything from ImportError to AssertionError
-        detail = " ".join(str(error).split()) or repr(error)
         remedy = _DRIVERS.get(kind, _DRIVERS["window"])
-        raise SetupError("OpenGL", f"no {kind} context could be opened ({detail})", remedy) from None
+        raise SetupError(
+            "OpenGL", f"no {kind} context could be opened ({_one_line(error)})", remedy
+        ) from None
 
 
 def gl_functions() -> Any:
@@ -58,9 +70,48 @@ def gl_functions() -> Any:
     `OpenGL.GL` takes a fifth of a second to import, and its wrappers cost more than most calls do.
     """
     names: dict[str, Any] = {}
-    for version in ("1_0", "1_1", "1_5", "2_0", "3_0"):
+    for version in ("1_0", "1_1", "1_2", "1_3", "1_5", "2_0", "3_0"):
         names |= vars(importlib.import_module(f"OpenGL.raw.GL.VERSION.GL_{version}"))
     return SimpleNamespace(**names)
+
+
+def new_name(generate: Callable[..., object]) -> int:
+    """The name of one new object, from a function such as `glGenBuffers`."""
+    # With an array to fill, this also works in PyOpenGL 3.1.0 on Python 3.12 and later.
+    name = np.zeros(1, dtype=np.uint32)
+    generate(1, name)
+    return int(name[0])
+
+
+def compile_program(GL: Any, vertex_source: bytes, fragment_source: bytes) -> int:
+    """Compiles and links two shaders.
+
+    Raises:
+        SetupError: With the driver's log, if it rejects them.
+    """
+    program = GL.glCreateProgram()
+    log = ctypes.create_string_buffer(2048)
+    problems = b""
+    for kind, source in ((GL.GL_VERTEX_SHADER, vertex_source), (GL.GL_FRAGMENT_SHADER, fragment_source)):
+        shader = GL.glCreateShader(kind)
+        text = ctypes.cast(ctypes.create_string_buffer(source), ctypes.POINTER(ctypes.c_char))
+        GL.glShaderSource(shader, 1, ctypes.pointer(text), None)
+        GL.glCompileShader(shader)
+        GL.glGetShaderInfoLog(shader, len(log), None, log)
+        problems += log.value
+        GL.glAttachShader(program, shader)
+    GL.glLinkProgram(program)
+    is_linked = np.zeros(1, dtype=np.int32)
+    GL.glGetProgramiv(program, GL.GL_LINK_STATUS, is_linked)
+    if not is_linked[0]:
+        GL.glGetProgramInfoLog(program, len(log), None, log)
+        detail = " ".join((problems + log.value).decode(errors="replace").split())
+        raise SetupError("OpenGL", f"the driver rejects a shader ({detail})", "Update the graphics driver")
+    return program
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split()) or repr(error)
 
 
 def _started(platform: Any) -> Any:
@@ -73,17 +124,42 @@ def _open_egl(egl: ModuleType) -> Any:
     if chosen := os.environ.get("EGL_DEVICE_ID"):
         return _started(egl.EGLPlatform(1, 1, device=egl.get_device_by_index(int(chosen))))
 
-    def rank(device: Any) -> tuple[bool, bool]:
+    def rank(device: Any) -> tuple[bool, bool, bool]:
         number = _cuda_number(egl, device)
-        return number != _preferred_cuda_device, number is None
+        return (
+            _is_software(egl, device) != _prefers_software,
+            number != _preferred_cuda_device,
+            number is None,
+        )
 
-    # EGL lists every GPU in an order of its own, whatever CUDA_VISIBLE_DEVICES says, and then the software
-    # renderer. One that is listed may be closed to this user.
-    *earlier, last = sorted(egl.query_devices(), key=rank) or [egl.EGLDevice(None)]
-    for device in earlier:
-        with suppress(Exception):
-            return _started(egl.EGLPlatform(1, 1, device=device))
-    return _started(egl.EGLPlatform(1, 1, device=last))
+    # EGL lists every GPU in an order of its own, whatever CUDA_VISIBLE_DEVICES says, and Mesa adds its
+    # software renderer. One that is listed may be closed to this user, or out of memory.
+    devices = sorted(egl.query_devices(), key=rank) or [egl.EGLDevice(None)]
+    if _prefers_software and not _is_software(egl, devices[0]):
+        raise RuntimeError("there is no software renderer")
+    failures = []
+    for device in devices:
+        try:
+            platform = _started(egl.EGLPlatform(1, 1, device=device))
+        except Exception as error:
+            failures.append(error)
+            continue
+        if failures:
+            substitute = "the CPU, which is slower" if _is_software(egl, device) else "another GPU"
+            warnings.warn(
+                f"OpenGL failed on the GPU ({_one_line(failures[0])}), and runs on {substitute}."
+                " Check the GPU's driver, its free memory and your access to /dev/dri,"
+                " or choose a device with EGL_DEVICE_ID.",
+                GroundtraceWarning,
+                stacklevel=2,
+            )
+        return platform
+    raise failures[0]
+
+
+def _is_software(egl: ModuleType, device: Any) -> bool:
+    extensions = device._display and egl._eglQueryDeviceStringEXT(device._display, _EGL_EXTENSIONS)
+    return b"EGL_MESA_device_software" in (extensions or b"")
 
 
 def _cuda_number(egl: ModuleType, device: Any) -> int | None:
