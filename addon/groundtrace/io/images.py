@@ -1,6 +1,8 @@
 """Reading and encoding image files."""
 
 import io
+import struct
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +21,8 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 _HEIF_SUFFIXES = (".heic", ".heif")
 PHOTO_SUFFIXES = (*SUFFIXES, *_HEIF_SUFFIXES, ".webp", ".bmp")
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+_PNG_FILTER_UP = 2
+_PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _RESTORE = "Restore it, or download it again"
 _SHRINK = "Use smaller images"
 
@@ -134,9 +138,34 @@ def read_texture(path: Path, content: bytes | None = None) -> NDArray[np.uint8]:
 
 
 def encode_png(values: NDArray[Any]) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(values).save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
+    """Encodes (H, W) or (H, W, channels) values of type uint8 or uint16.
+
+    Every row is stored as its difference from the row above. That is three times as fast as Pillow's search
+    for the best filter, for a tenth more bytes.
+    """
+    height, width, channels = np.atleast_3d(values).shape
+    stored = values.astype(f">u{values.itemsize}", order="C", casting="equiv", copy=False)
+    rows = stored.reshape(height, -1).view(np.uint8)
+    filtered = np.empty((height, 1 + rows.shape[1]), dtype=np.uint8)
+    filtered[:, 0] = _PNG_FILTER_UP
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    # Noise repeats nothing, so pictures are searched for runs only. Depth repeats its slopes.
+    strategy = zlib.Z_RLE if values.itemsize == 1 else zlib.Z_DEFAULT_STRATEGY
+    compressor = zlib.compressobj(1, memLevel=9, strategy=strategy)
+    stream = compressor.compress(filtered.data) + compressor.flush()
+    opening = png_opening(width, height, channels, bits=8 * values.itemsize)
+    return opening + png_chunk(b"IDAT", stream) + png_chunk(b"IEND", b"")
+
+
+def png_opening(width: int, height: int, channels: int = 1, bits: int = 8) -> bytes:
+    """A PNG file's signature and header."""
+    header = struct.pack(">IIBBBBB", width, height, bits, _PNG_COLOR_TYPES[channels], 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + png_chunk(b"IHDR", header)
+
+
+def png_chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(data, zlib.crc32(kind)))
 
 
 def encode_jpeg(values: NDArray[np.uint8], quality: int) -> bytes:

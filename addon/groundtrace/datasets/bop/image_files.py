@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...core.mask import EMPTY, Mask
 from ...core.messages import command
 from ...core.poses import Floats
-from ...io.images import encode_png, read_channel
+from ...io.images import encode_png, png_chunk, png_opening, read_channel
 from ...labelling.masks import InstanceMasks
 from .gt_info import Rows
 from .layout import MaskFolder
@@ -47,10 +47,10 @@ def _read_own_mask(path: Path, width: int, height: int) -> Mask | None:
         content = path.read_bytes()
     except OSError:
         return None
-    opening = _opening(width, height)
-    closing = _chunk(b"IEND", b"")
+    opening = png_opening(width, height)
+    closing = png_chunk(b"IEND", b"")
     stream = content[len(opening) + 8 : -len(closing) - 4]  # a chunk has 8 bytes before its data, 4 after
-    if not stream.startswith(_ZLIB_HEADER) or content != opening + _chunk(b"IDAT", stream) + closing:
+    if not stream.startswith(_ZLIB_HEADER) or content != opening + png_chunk(b"IDAT", stream) + closing:
         return None
     blocks = stream[len(_ZLIB_HEADER) : -4].removesuffix(_EMPTY_FINAL_BLOCK)
     stride = width + 1
@@ -73,12 +73,6 @@ def _read_own_mask(path: Path, width: int, height: int) -> Mask | None:
     return Mask.of(band.reshape(-1, stride)[:, 1:] > 0, Box(0, top, width, bottom))
 
 
-@lru_cache(maxsize=16)
-def _opening(width: int, height: int) -> bytes:
-    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + _chunk(b"IHDR", header)
-
-
 def mask_png(mask: Mask, width: int, height: int) -> bytes:
     """An 8-bit PNG of 0 and 255, at a cost that follows the mask's rows and not the image's.
 
@@ -98,7 +92,7 @@ def mask_png(mask: Mask, width: int, height: int) -> bytes:
     middle = _deflate(band.data) if mask.count else b""
     blocks = _blank_rows(top, stride) + middle + _blank_rows(height - bottom, stride)
     stream = _ZLIB_HEADER + blocks + _EMPTY_FINAL_BLOCK + struct.pack(">HH", high, low)
-    return _opening(width, height) + _chunk(b"IDAT", stream) + _chunk(b"IEND", b"")
+    return png_opening(width, height) + png_chunk(b"IDAT", stream) + png_chunk(b"IEND", b"")
 
 
 def _deflate(data: bytes | memoryview) -> bytes:
@@ -114,10 +108,6 @@ def _blank_rows(count: int, stride: int) -> bytes:
 @lru_cache(maxsize=64)
 def _zeros(count: int) -> bytes:
     return _deflate(bytes(count))
-
-
-def _chunk(kind: bytes, data: bytes) -> bytes:
-    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(data, zlib.crc32(kind)))
 
 
 def fitting_depth_scale(farthest_m: float, preferred: float) -> float:

@@ -84,7 +84,7 @@ def write_frame(
     palette = np.array([(0, 0, 0), *(actor.color for actor in frame.actors)], dtype=np.uint8)
     depth = io.BytesIO()
     np.save(depth, np.ascontiguousarray(depth_m, dtype=np.float32))
-    channels = {RGB: rgb_png, SEG: encode_png(palette[identity]), DEPTH: depth.getvalue()}
+    channels = {RGB: rgb_png, SEG: encode_png(palette.take(identity, axis=0)), DEPTH: depth.getvalue()}
     files = {frame.files[channel]: content for channel, content in channels.items()}
     frame.files_sha256 = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     manifest_content = sealed(manifest)
