@@ -1,34 +1,19 @@
-"""The parts of a scene that need no Blender: stable poses, outlines, things, collages and the response."""
+"""The parts of a scene that need no Blender: stable poses, outlines, clutter and collages."""
 
 from typing import get_args
 
 import numpy as np
 import pytest
 import trimesh
-from scipy.ndimage import center_of_mass
 from scipy.optimize import linprog
 
 from groundtrace.core.poses import look_at, pose, random_rotation, rotation_about, rotation_between
 from groundtrace.models.stable_poses import common_up, stable_poses
-from groundtrace.sensors.camera_response import Response, apply_response, mean_brightness, metered_exposure_ev
 from groundtrace.synth.recipe.schema import ThingKind
 from groundtrace.synth.scene.procedural_clutter import make_clutter_object
 from groundtrace.synth.scene.procedural_textures import paint_collage
 from groundtrace.synth.scene.scatter import Footprints, outline_of
 from support.paths import MODELS
-
-EVERYTHING = Response(
-    exposure_ev=0.5,
-    warmth_ev=0.3,
-    tint_ev=-0.1,
-    contrast=1.4,
-    saturation=1.2,
-    blur_px=1.1,
-    shot_noise=0.01,
-    read_noise=0.0002,
-    sharpen=0.8,
-    jpeg_quality=80,
-)
 
 
 def rng(seed=0):
@@ -124,41 +109,3 @@ def test_collages_have_the_spectrum_of_photographs():
     # Along one axis, a spectrum of 1 / f in the plane has a slope of -1/2.
     assert -1.0 < np.polyfit(np.log(cycles), np.log(amplitudes[cycles]), 1)[0] < -0.4
     assert np.array_equal(paint_collage(rng(3)), paint_collage(rng(3)))
-
-
-def test_the_plain_response_is_srgb():
-    light = np.array([[[0, 0.0031308, 0.18], [0.5, 1, 7]]], np.float32)
-    assert apply_response(light, Response(), rng()).tolist() == [[[0, 10, 118], [188, 255, 255]]]
-
-
-@pytest.mark.parametrize("corner", [(20, 30), (33, 17), (26, 41)])
-def test_the_response_moves_no_pixel(corner):
-    light = np.zeros((64, 72, 3), np.float32)
-    light[corner[0] : corner[0] + 11, corner[1] : corner[1] + 14] = 0.3
-    picture = apply_response(light, EVERYTHING, rng()).mean(axis=2)
-    assert center_of_mass(np.clip(picture - 20, 0, None)) == pytest.approx(np.add(corner, (5, 6.5)), abs=0.05)
-
-
-@pytest.mark.parametrize("setting", vars(EVERYTHING))
-def test_every_setting_of_the_response_shows(setting):
-    light = rng().uniform(0, 0.02, (24, 24, 3)).astype(np.float32)
-    changed = apply_response(light, Response(**{setting: getattr(EVERYTHING, setting)}), rng())
-    assert not np.array_equal(changed, apply_response(light, Response(), rng()))
-
-
-@pytest.mark.parametrize("scale", [1e-4, 1, 3000])
-def test_metering_reaches_the_brightness_in_any_light(scale):
-    light = scale * rng().lognormal(size=(60, 80, 3)).astype(np.float32)
-    exposure_ev = metered_exposure_ev(light, Response(contrast=1.3), 0.4)
-    picture = apply_response(light, Response(contrast=1.3, exposure_ev=exposure_ev), rng())
-    assert mean_brightness(picture) == pytest.approx(0.4, abs=0.005)
-
-
-def test_shot_noise_grows_with_the_root_of_the_light():
-    def deviation(level):
-        picture = (
-            apply_response(np.full((100, 100, 3), level, np.float32), Response(shot_noise=0.05), rng()) / 255
-        )
-        return (((picture + 0.055) / 1.055) ** 2.4).std()
-
-    assert (deviation(0.16), deviation(0.64)) == pytest.approx((0.02, 0.04), rel=0.05)

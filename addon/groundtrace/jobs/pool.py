@@ -39,7 +39,12 @@ _BYTES_PER_PIXEL = 64
 # Windows waits on 63 handles at most, and the executor has two of its own.
 _MOST_ON_WINDOWS = 61
 # One worker runs on each core, so libraries inside a worker have no use for threads of their own.
-_SINGLE_THREADED = {"LP_NUM_THREADS": "0", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_SINGLE_THREADED = {
+    "LP_NUM_THREADS": "0",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+}
 
 
 class _WindowsMemoryStatus(ctypes.Structure):

@@ -4,12 +4,15 @@ Every step works on a pixel where it is, or with a symmetric kernel. So nothing 
 """
 
 import io
+import math
 from dataclasses import dataclass
+from functools import cache
 
+import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 from ..core.color import to_srgb
 from ..core.poses import Floats
@@ -20,6 +23,7 @@ _EXPOSURE_LIMIT_EV = 24.0
 _METERING_STEPS = 16  # of bisection, which leave the exposure right to a thousandth of a stop
 _SHARPEN_RADIUS_PX = 1.2
 _TONE_STEPS = 16_384  # so many that the darkest step is a fifth of a grey level
+_NOISE_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,21 +52,20 @@ class Response:
 
 def apply_response(light: Floats, response: Response, rng: np.random.Generator) -> NDArray[np.uint8]:
     """The (H, W, 3) sRGB picture that a camera makes of (H, W, 3) linear light. `rng` gives the noise."""
+    signal = cv2.transform(np.asarray(light, dtype=np.float32), np.diag(_gains(response)))
+    cv2.patchNaNs(signal, 0)
     # A well that is full takes no more light. Clipping first also keeps one bright sample from spreading.
-    signal = np.clip(np.nan_to_num(light) * _gains(response), 0, 1).astype(np.float32)
-    signal = _blurred(signal, response.blur_px)
+    signal = _blurred(np.clip(signal, 0, 1, out=signal), response.blur_px)
     if response.shot_noise or response.read_noise:
-        deviation = np.sqrt(response.shot_noise**2 * signal + response.read_noise**2)
-        signal += deviation * rng.standard_normal(signal.shape, dtype=np.float32)
+        variance = cv2.addWeighted(signal, response.shot_noise**2, signal, 0, response.read_noise**2)
+        cv2.accumulateProduct(cv2.sqrt(variance, variance), _white_noise(signal.shape, rng), signal)
 
-    picture = _toned(signal, _tone_curve(response.contrast))
-    if response.saturation != 1:
-        luma = (picture @ LUMA)[..., None]
-        picture = luma + response.saturation * (picture - luma)
-    if response.sharpen:
-        luma = (picture @ LUMA)[..., None]
-        picture += response.sharpen * (luma - _blurred(luma, _SHARPEN_RADIUS_PX))
-    stored = np.rint(255 * np.clip(picture, 0, 1)).astype(np.uint8)
+    picture = _toned(signal, 255 * _tone_curve(response.contrast))
+    saturate = response.saturation * np.eye(3) + (1 - response.saturation) * LUMA
+    picture = cv2.transform(picture, saturate)
+    luma = cv2.transform(picture, LUMA[None])
+    detail = cv2.cvtColor(luma - _blurred(luma, _SHARPEN_RADIUS_PX), cv2.COLOR_GRAY2RGB)
+    stored = cv2.addWeighted(picture, 1, detail, response.sharpen, 0, dtype=cv2.CV_8U)  # rounds and clips
     if response.jpeg_quality is None:
         return stored
     return _through_jpeg(stored, response.jpeg_quality)
@@ -77,7 +80,7 @@ def metered_exposure_ev(light: Floats, response: Response, brightness: float) ->
     high = _EXPOSURE_LIMIT_EV
     for _ in range(_METERING_STEPS):
         middle = (low + high) / 2
-        if (_toned(metered * 2**middle, curve) @ LUMA).mean() < brightness:
+        if (_toned(np.minimum(metered * 2**middle, 1), curve) @ LUMA).mean() < brightness:
             low = middle
         else:
             high = middle
@@ -95,17 +98,35 @@ def _gains(response: Response) -> Floats:
 
 
 def _blurred(image: Floats, sigma_px: float) -> Floats:
-    return gaussian_filter(image, (sigma_px, sigma_px, 0), mode="nearest", truncate=3)
+    side_px = 2 * round(3 * sigma_px) + 1
+    return cv2.GaussianBlur(image, (side_px, side_px), sigma_px, borderType=cv2.BORDER_REPLICATE)
+
+
+def _white_noise(shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+    """Standard normal values. Each row is cut at random from one long table, at a tenth of the cost."""
+    rows = sliding_window_view(_noise_table(), math.prod(shape[1:]))
+    return rows[rng.integers(len(rows), size=shape[0])].reshape(shape)
+
+
+@cache
+def _noise_table() -> Floats:
+    return np.random.default_rng(0).standard_normal(_NOISE_VALUES, dtype=np.float32)
 
 
 def _tone_curve(contrast: float) -> Floats:
     """A table from linear light to what is stored: sRGB, bent into an S."""
-    plain = to_srgb(np.linspace(0, 1, _TONE_STEPS + 1)).clip(0, 1)
-    return (plain**contrast / (plain**contrast + (1 - plain) ** contrast)).astype(np.float32)
+    rising = _srgb_table() ** contrast
+    return (rising / (rising + (1 - _srgb_table()) ** contrast)).astype(np.float32)
+
+
+@cache
+def _srgb_table() -> Floats:
+    return to_srgb(np.linspace(0, 1, _TONE_STEPS + 1)).clip(0, 1)
 
 
 def _toned(signal: Floats, curve: Floats) -> Floats:
-    return curve[np.rint(np.clip(signal, 0, 1) * _TONE_STEPS).astype(np.int32)]
+    steps = cv2.addWeighted(signal, _TONE_STEPS, signal, 0, 0, dtype=cv2.CV_16U)
+    return curve.take(steps, mode="clip")
 
 
 def _through_jpeg(picture: NDArray[np.uint8], quality: int) -> NDArray[np.uint8]:

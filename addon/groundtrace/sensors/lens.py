@@ -1,7 +1,7 @@
 """Turns what pinholes saw into what a camera with a lens sees. `core.lens_remap` says which pinholes."""
 
+import cv2
 import numpy as np
-from scipy.ndimage import map_coordinates
 
 from ..core.camera import Camera
 from ..core.lens_remap import (
@@ -17,8 +17,7 @@ from ..core.poses import Floats, Ints
 def picture_through_lens(picture: Floats, camera: Camera) -> Floats:
     """Interpolates the (H, W, 3) colours of `picture_pinhole`."""
     columns, rows = pinhole_places(camera, picture_pinhole(camera), camera.image)
-    channels = np.moveaxis(picture, -1, 0)
-    return np.dstack([map_coordinates(channel, (rows, columns), np.float32, order=1) for channel in channels])
+    return cv2.remap(np.asarray(picture, dtype=np.float32), columns, rows, cv2.INTER_LINEAR)
 
 
 def passes_through_lens(identity: Ints, depth_m: Floats, camera: Camera) -> tuple[Ints, Floats]:
