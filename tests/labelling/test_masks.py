@@ -8,9 +8,10 @@ from scipy.spatial.transform import Rotation
 from groundtrace.core.camera import Camera
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import pose
+from groundtrace.labelling.culling import RasterMesh
 from groundtrace.labelling.masks import masks_from_depth
 from groundtrace.labelling.options import PROFILES
-from groundtrace.labelling.rasterizer import ATLAS_PX, PosedMesh
+from groundtrace.labelling.rasterizer import ATLAS_PX, PosedMesh, shared_rasterizer
 from support.commands import run
 from support.paths import DATA, LMO
 from support.raycast import cast, image, load, mask, posed
@@ -144,6 +145,33 @@ def test_random_scenes_agree_with_a_ray_caster(seed):
         assert np.count_nonzero(found.visible.over(camera.image) != visible) <= slack
         assert found.canvas_count == pytest.approx(np.isfinite(canvases[index]).sum(), rel=0.002, abs=3)
         assert found.valid_count == pytest.approx((full & (measured > 0)).sum(), abs=slack)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_culling_the_triangles_of_a_dense_mesh_changes_no_pixel(seed, monkeypatch):
+    """The mesh is closed, inside out or open, and at the last seeds its vertices lie on pixel centres."""
+    rng, profile = np.random.default_rng(seed), list(PROFILES.values())[seed // 3]
+    solid = trimesh.creation.torus(0.3, 0.12, major_sections=96, minor_sections=48)
+    faces = [solid.faces, solid.faces[:, ::-1], solid.faces[: len(solid.faces) // 2]][seed % 3]
+    mesh = Mesh(solid.vertices + rng.normal(0, 0.003, solid.vertices.shape) + 5, np.array(faces))
+    rotation = Rotation.random(random_state=rng).as_matrix() * rng.choice([1, -1])
+    placed = pose(rotation, rng.uniform((-0.6, -0.4, 1.5), (0.6, 0.4, 3)) - rotation @ [5, 5, 5])
+    if seed >= 6:
+        mesh, placed = (
+            Mesh(np.round(solid.vertices * (200, 200, 0)) / 200, mesh.faces),
+            pose(np.eye(3), (0, 0, 1)),
+        )
+    camera, rasterizer = Camera(50, 50, 30, 20, 64, 48), shared_rasterizer()
+    kept, cull = [], RasterMesh.faces_on_pixel_centres
+    monkeypatch.setattr(RasterMesh, "faces_on_pixel_centres", lambda *a: kept.append(cull(*a)) or kept[-1])
+    images = []
+    for is_culled in (True, False):
+        monkeypatch.setattr(rasterizer, "_is_software", is_culled)
+        (patch,) = rasterizer.draw([PosedMesh(mesh, placed)], camera, camera.canvas, profile)
+        images.append(patch.inverse_depth.copy())
+    assert images[0].any()
+    assert np.array_equal(*images)
+    assert len(kept[0]) < 0.6 * len(faces)
 
 
 def test_a_footprint_wider_than_the_atlas_has_no_seam():

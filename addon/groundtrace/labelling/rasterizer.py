@@ -5,9 +5,10 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..core.camera import NOWHERE, Box, Camera
 from ..core.frustum import footprint
@@ -21,12 +22,16 @@ from ..core.lens_remap import (
     shifted,
 )
 from ..core.mesh import Mesh
-from ..core.poses import Floats, Ints
+from ..core.poses import Floats
+from .culling import RasterMesh
 from .gl_context import gl_functions, open_context
 from .options import Profile
 
 ATLAS_PX = 2048
 _MOST_SPARE_ROWS = 512
+# With a software renderer, culling in numpy pays from so many triangles, in all and for each pixel.
+_FEWEST_CULLED_FACES = 2000
+_FEWEST_CULLED_FACES_PER_PX = 1.5
 
 # The clip-space z is the constant -near, which clips at the near plane and nowhere else.
 _VERTEX_SHADER = b"""#version 330 core
@@ -67,8 +72,9 @@ class _Slot(NamedTuple):
 
 
 class _Uploaded(NamedTuple):
+    mesh: RasterMesh
     vertex_array: int
-    winding: int
+    face_buffer: int
 
 
 class Rasterizer:
@@ -78,6 +84,8 @@ class Rasterizer:
         self._platform = open_context()
         GL = self._gl = gl_functions()
         self.name = ctypes.string_at(GL.glGetString(GL.GL_RENDERER)).decode()
+        self._is_software = is_software(self.name)
+        self._culled_face_buffer = self._new(GL.glGenBuffers)
         self._buffers: weakref.WeakKeyDictionary[Mesh, _Uploaded] = weakref.WeakKeyDictionary()
         self._orphans: list[tuple[int, list[int]]] = []
         self._pixels = np.empty(ATLAS_PX * ATLAS_PX, dtype=np.float32)
@@ -155,9 +163,10 @@ class Rasterizer:
         x_row = [2 / width, 0, -2 * left / width - 1]
         y_row = [0, 2 / height, -2 * top / height - 1]
         clip_from_pixel = np.array([x_row, y_row, [0, 0, 0], [0, 0, 1]])
-        matrix = clip_from_pixel @ camera.K @ instance.camera_from_model[:3]
-        # Vertices are stored around their centre, so a far-off origin costs no float32 precision.
-        matrix[:, 3] += matrix[:, :3] @ instance.mesh_m.centre
+        camera_from_vertex = instance.camera_from_model[:3].copy()
+        camera_from_vertex[:, 3] += camera_from_vertex[:, :3] @ instance.mesh_m.centre
+        pixel_from_vertex = camera.K @ camera_from_vertex
+        matrix = clip_from_pixel @ pixel_from_vertex
         matrix[2, 3] = -profile.near_m
 
         GL = self._gl
@@ -165,37 +174,47 @@ class Rasterizer:
         GL.glScissor(slot.place.x0, slot.place.y0, width, height)
         GL.glUniformMatrix4fv(self._matrix_uniform, 1, True, matrix.astype(np.float32))
         uploaded = self._upload(instance.mesh_m)
-        if uploaded.winding and not is_cut:  # the near plane would open a closed mesh
-            mirrored = np.linalg.det(instance.camera_from_model) < 0
+        mesh = uploaded.mesh
+        determinant = np.linalg.det(camera_from_vertex[:, :3])
+        if mesh.winding and not is_cut:  # the near plane would open a closed mesh
             GL.glEnable(GL.GL_CULL_FACE)
-            GL.glFrontFace(GL.GL_CW if (uploaded.winding > 0) != mirrored else GL.GL_CCW)
+            GL.glFrontFace(GL.GL_CW if (mesh.winding > 0) != (determinant < 0) else GL.GL_CCW)
         else:
             GL.glDisable(GL.GL_CULL_FACE)
         GL.glBindVertexArray(uploaded.vertex_array)
-        GL.glDrawElements(GL.GL_TRIANGLES, instance.mesh_m.faces.size, GL.GL_UNSIGNED_INT, None)
+
+        faces = mesh.faces
+        is_dense = len(faces) >= max(_FEWEST_CULLED_FACES, _FEWEST_CULLED_FACES_PER_PX * slot.box.area)
+        if self._is_software and is_dense and determinant and not is_cut:
+            viewpoint = np.linalg.solve(camera_from_vertex[:, :3], -camera_from_vertex[:, 3])
+            pixel_from_vertex[:2] -= np.outer([left + 0.5, top + 0.5], pixel_from_vertex[2])
+            faces = mesh.faces_on_pixel_centres(pixel_from_vertex, viewpoint)
+            self._fill(GL.GL_ELEMENT_ARRAY_BUFFER, self._culled_face_buffer, faces)
+        else:
+            GL.glBindBuffer(GL.GL_ELEMENT_ARRAY_BUFFER, uploaded.face_buffer)
+        GL.glDrawElements(GL.GL_TRIANGLES, faces.size, GL.GL_UNSIGNED_INT, None)
 
     def _upload(self, mesh: Mesh) -> _Uploaded:
         if mesh not in self._buffers:
             GL = self._gl
-            ordered = in_drawing_order(mesh)
+            prepared = RasterMesh.of(mesh)
             array = self._new(GL.glGenVertexArrays)
-            buffers = []
+            vertex_buffer = self._new(GL.glGenBuffers)
+            face_buffer = self._new(GL.glGenBuffers)
             GL.glBindVertexArray(array)
-            for kind, values in (
-                (GL.GL_ARRAY_BUFFER, np.ascontiguousarray(ordered.vertices - mesh.centre, dtype=np.float32)),
-                (GL.GL_ELEMENT_ARRAY_BUFFER, np.ascontiguousarray(ordered.faces, dtype=np.uint32)),
-            ):
-                buffers.append(self._new(GL.glGenBuffers))
-                GL.glBindBuffer(kind, buffers[-1])
-                GL.glBufferData(
-                    kind, values.nbytes, values.ctypes.data_as(ctypes.c_void_p), GL.GL_STATIC_DRAW
-                )
+            self._fill(GL.GL_ARRAY_BUFFER, vertex_buffer, prepared.vertices)
+            self._fill(GL.GL_ELEMENT_ARRAY_BUFFER, face_buffer, prepared.faces)
             GL.glVertexAttribPointer(0, 3, GL.GL_FLOAT, False, 0, ctypes.c_void_p(0))
             GL.glEnableVertexAttribArray(0)
-            self._buffers[mesh] = _Uploaded(array, outward_winding(ordered))
+            self._buffers[mesh] = _Uploaded(prepared, array, face_buffer)
             # The context may not be current when the mesh is collected, so the next draw does the freeing.
-            weakref.finalize(mesh, self._orphans.append, (array, buffers))
+            weakref.finalize(mesh, self._orphans.append, (array, [vertex_buffer, face_buffer]))
         return self._buffers[mesh]
+
+    def _fill(self, kind: int, buffer: int, values: NDArray[Any]) -> None:
+        GL = self._gl
+        GL.glBindBuffer(kind, buffer)
+        GL.glBufferData(kind, values.nbytes, values.ctypes.data_as(ctypes.c_void_p), GL.GL_STATIC_DRAW)
 
     def _free_orphans(self) -> None:
         while self._orphans:
@@ -253,44 +272,6 @@ def renderer_name() -> str:
 
 def is_software(renderer: str) -> bool:
     return any(word in renderer.lower() for word in ("llvmpipe", "softpipe", "swiftshader", "software"))
-
-
-def in_drawing_order(mesh: Mesh) -> Mesh:
-    """The same triangles along a space-filling curve, so that neighbours reuse their transformed vertices."""
-    # Morton's curve: the bits of a triangle's three cell numbers, 10 bits each, are interleaved.
-    cells = ((mesh.vertices[mesh.faces[:, 0]] - mesh.bounds[0]) * (1023 / mesh.diagonal)).astype(np.int32)
-    spread_bits = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
-    place_on_curve = np.take(spread_bits, cells) @ (1, 2, 4)
-    faces = mesh.faces[np.argsort(place_on_curve, kind="stable")]
-    used, first_use, corners = np.unique(faces, return_index=True, return_inverse=True)
-    order = np.argsort(first_use)
-    return Mesh(mesh.vertices[used[order]], np.argsort(order)[corners].reshape(-1, 3))
-
-
-def outward_winding(mesh: Mesh) -> int:
-    """1 or -1 if the mesh is made of closed shells that all face outwards, or all inwards. Otherwise 0.
-
-    From outside such a mesh, every ray meets a face that looks at it first, so the others can be skipped.
-    """
-    if not mesh.is_closed:
-        return 0
-    volumes = np.einsum("ij,ij->i", mesh.vertices[mesh.faces[:, 0]] - mesh.centre, mesh.area_vectors)
-    shells = _shell_of_vertex(mesh)[mesh.faces[:, 0]]
-    signs = np.unique(np.sign(np.bincount(shells, volumes)[np.unique(shells)]))
-    return int(signs[0]) if len(signs) == 1 else 0
-
-
-def _shell_of_vertex(mesh: Mesh) -> Ints:
-    """Labels connected parts by their lowest vertex: faces join their corners' labels until none changes."""
-    labels = np.arange(len(mesh.vertices))
-    while True:
-        corners = labels[mesh.faces]
-        lowest = corners.min(axis=1)
-        if (corners == lowest[:, None]).all():
-            return labels
-        np.minimum.at(labels, corners.ravel(), np.repeat(lowest, 3))
-        while not np.array_equal(labels, shorter := labels[labels]):
-            labels = shorter
 
 
 def draw_through_lens(

@@ -1,0 +1,141 @@
+"""Leaves out the triangles that cannot change a depth image, before they are rasterized.
+
+A scanned model has tens of thousands of triangles and may cover a few thousand pixels, so most of its
+triangles fall between the pixel centres. A software rasterizer spends most of its time on finding that out.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.mesh import Mesh
+from ..core.poses import Bools, Floats, Ints
+
+# A rasterizer snaps vertices to 1/256 of a pixel, and projects them in float32. This covers both.
+_SNAP_PX = np.float32(1 / 128)
+# Snapping can turn a triangle that is seen edge-on towards the camera, so those up to this cosine stay.
+_EDGE_ON_COSINE = 0.1
+# A vertex's column and row are each counted in 16 bits, in halves of a pixel.
+_FARTHEST_PX = 2**13
+_UNCHECKED: Final = "wrap"  # the mode in which `take` is fastest
+
+
+@dataclass(frozen=True, eq=False)
+class RasterMesh:
+    """A mesh as the rasterizer takes it."""
+
+    vertices: NDArray[np.float32]
+    """(N, 3) around the mesh's centre, so that a far-off origin costs no float32 precision."""
+    faces: NDArray[np.uint32]
+    winding: int
+    """See `outward_winding`."""
+
+    @classmethod
+    def of(cls, mesh: Mesh) -> "RasterMesh":
+        ordered = in_drawing_order(mesh)
+        vertices = np.ascontiguousarray(ordered.vertices - mesh.centre, dtype=np.float32)
+        return cls(vertices, np.ascontiguousarray(ordered.faces, dtype=np.uint32), outward_winding(ordered))
+
+    @cached_property
+    def _homogeneous(self) -> NDArray[np.float32]:
+        """(4, N)"""
+        return np.vstack([self.vertices.T, np.ones(len(self.vertices), dtype=np.float32)])
+
+    @cached_property
+    def _corners(self) -> Ints:
+        """(3, F), in the type that numpy indexes with."""
+        return np.ascontiguousarray(self.faces.T, dtype=np.intp)
+
+    @cached_property
+    def _planes(self) -> NDArray[np.float32]:
+        """(4, F): the product with a homogeneous point is its height above each face's outer side."""
+        mesh = Mesh(self.vertices.astype(float), self._corners.T)
+        normals = self.winding * mesh.area_vectors / np.maximum(mesh.areas, np.finfo(float).tiny)[:, None]
+        offsets = -np.einsum("ij,ij->i", normals, mesh.vertices[self._corners[0]])
+        return np.ascontiguousarray([*normals.T, offsets], dtype=np.float32)
+
+    def faces_on_pixel_centres(self, pixel_from_vertex: Floats, viewpoint: Floats) -> NDArray[np.uint32]:
+        """The faces that may show at some pixel's centre. The mesh must lie wholly beyond the near plane.
+
+        Args:
+            pixel_from_vertex: 3x4, to homogeneous pixels whose centres are whole numbers.
+            viewpoint: The camera's position in the frame of `vertices`.
+        """
+        homogeneous = pixel_from_vertex.astype(np.float32) @ self._homogeneous
+        pixels = homogeneous[:2] / homogeneous[2]
+        if not np.abs(pixels).max() < _FARTHEST_PX:
+            return self.faces
+        needed = _straddle_pixel_centres(pixels, self._corners)
+        if self.winding:
+            heights = np.append(viewpoint, 1).astype(np.float32) @ self._planes
+            needed &= heights > -_EDGE_ON_COSINE * np.linalg.norm(viewpoint)
+        chosen = np.flatnonzero(needed)
+        misses = _miss_their_pixel_centre(pixels, self._corners.take(chosen, axis=1, mode=_UNCHECKED))
+        return self.faces.take(chosen[~misses], axis=0)
+
+
+def _straddle_pixel_centres(pixels: Floats, corners: Ints) -> Bools:
+    """For (2, N) vertices and (3, F) corners: whether each triangle's box holds a pixel's centre."""
+    # Even between two columns of pixel centres and odd on one; likewise for the rows.
+    cells = (np.floor(pixels - _SNAP_PX) + np.floor(pixels + _SNAP_PX)).astype(np.int16).view(np.uint16)
+    packed = cells[0].astype(np.uint32) << 16 | cells[1]
+    a, b, c = packed.take(corners, mode=_UNCHECKED)
+    crossings = (a ^ b) | (a ^ c) | (a & 0x0001_0001)
+    return (crossings > 0xFFFF) & (crossings << 16 > 0)
+
+
+def _miss_their_pixel_centre(pixels: Floats, corners: Ints) -> Bools:
+    """Whether each triangle's box holds only one pixel's centre, and that lies outside the triangle."""
+    u = pixels[0].take(corners, mode=_UNCHECKED)
+    v = pixels[1].take(corners, mode=_UNCHECKED)
+    u -= np.ceil(u.min(axis=0) - _SNAP_PX)
+    v -= np.ceil(v.min(axis=0) - _SNAP_PX)
+    has_one_centre = np.maximum(u, v).max(axis=0) < 1 - _SNAP_PX
+    # Each is twice the area between that centre and an edge. Inside, all have one sign.
+    areas = np.array([u[0] * v[1] - u[1] * v[0], u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2]])
+    return has_one_centre & (areas.min(axis=0) < -2 * _SNAP_PX) & (areas.max(axis=0) > 2 * _SNAP_PX)
+
+
+def faces_in_spatial_order(mesh: Mesh) -> Ints:
+    """The faces along Morton's curve: the bits of a triangle's three cell numbers are interleaved."""
+    cells = ((mesh.vertices - mesh.bounds[0]) * (1023 / mesh.diagonal)).astype(np.int32)
+    spread_bits = sum((np.arange(1024) >> bit & 1) << 3 * bit for bit in range(10))
+    place_on_curve = np.take(spread_bits, cells) @ (1, 2, 4)
+    return mesh.faces[np.argsort(place_on_curve[mesh.faces[:, 0]], kind="stable")]
+
+
+def in_drawing_order(mesh: Mesh) -> Mesh:
+    """The same triangles along a space-filling curve, so that neighbours reuse their transformed vertices."""
+    faces = faces_in_spatial_order(mesh)
+    used, first_use, corners = np.unique(faces, return_index=True, return_inverse=True)
+    order = np.argsort(first_use)
+    return Mesh(mesh.vertices[used[order]], np.argsort(order)[corners].reshape(-1, 3))
+
+
+def outward_winding(mesh: Mesh) -> int:
+    """1 or -1 if the mesh is made of closed shells that all face outwards, or all inwards. Otherwise 0.
+
+    From outside such a mesh, every ray meets a face that looks at it first, so the others can be skipped.
+    """
+    if not mesh.is_closed:
+        return 0
+    volumes = np.einsum("ij,ij->i", mesh.vertices[mesh.faces[:, 0]] - mesh.centre, mesh.area_vectors)
+    shells = _shell_of_vertex(mesh)[mesh.faces[:, 0]]
+    signs = np.unique(np.sign(np.bincount(shells, volumes)[np.unique(shells)]))
+    return int(signs[0]) if len(signs) == 1 else 0
+
+
+def _shell_of_vertex(mesh: Mesh) -> Ints:
+    """Labels connected parts by their lowest vertex: faces join their corners' labels until none changes."""
+    labels = np.arange(len(mesh.vertices))
+    while True:
+        corners = labels[mesh.faces]
+        lowest = corners.min(axis=1)
+        if (corners == lowest[:, None]).all():
+            return labels
+        np.minimum.at(labels, corners.ravel(), np.repeat(lowest, 3))
+        while not np.array_equal(labels, shorter := labels[labels]):
+            labels = shorter
