@@ -17,6 +17,7 @@ from groundtrace.core.mesh import Mesh, diameter
 from groundtrace.core.poses import pose, split_stretch
 from groundtrace.datasets.bop.image_files import mask_png
 from groundtrace.io.mesh.model_files import read_mesh
+from groundtrace.labelling.rasterizer import PosedMesh
 from groundtrace.verification.ray_check import explains_depth
 from support.raycast import cast, posed
 
@@ -65,7 +66,8 @@ def test_a_mesh_explains_its_own_depth_at_every_edge_and_no_other_depth(seed):
     second = cast(backs, camera.K, 160, 120)[np.isfinite(first)]
 
     def explained(depths):
-        return explains_depth(Mesh(tube.vertices, tube.faces), placed, camera, pixels, depths).mean()
+        instance = PosedMesh(Mesh(tube.vertices, tube.faces), placed)
+        return explains_depth([instance], camera, pixels, depths, np.zeros(len(pixels), dtype=int)).mean()
 
     assert explained(depths) == 1
     assert explained(depths - 0.002) < 0.02

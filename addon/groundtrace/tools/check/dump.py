@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.mask import Mask
-from ...core.poses import Floats
+from ...core.poses import Ints
 from ...datasets.dataset import sampled_image_px
 from ...datasets.dump.dataset import frame_image, selected_scenes, selected_sensors
 from ...datasets.dump.reader import Dump, stored_hash
@@ -25,19 +25,19 @@ from ...datasets.dump.records import (
     frame_name,
     self_hash,
 )
-from ...datasets.image import render_masks, strays_from_pose
+from ...datasets.image import posed_meshes, strays_from_pose
 from ...datasets.options import Selection
 from ...datasets.provenance import RECORD_NAME
 from ...io.files import LOG_FOLDER, is_os_metadata, list_names
 from ...jobs.pool import Workers, open_pool
 from ...jobs.progress import Counter, Progress
-from ...labelling.masks import split_identity
-from ...labelling.options import MaskOptions
+from ...labelling.masks import masks_from_identity, split_identity
+from ...labelling.options import PROFILES
 from ...verification.ray_check import explains_depth
 from ..findings import CheckResult, Finding, finding
 from .bop import from_error, relative
 
-_PROBES = 12  # pixels of an actor whose depth is held against its mesh, besides the outermost ones
+_SPREAD_PIXELS = 12  # of an actor, whose depth is compared with its mesh, besides the outermost ones
 _SAME_POSITION_M = 1e-6  # `pos` repeats the pose's translation, and a tool may have rounded either
 
 
@@ -191,45 +191,56 @@ def _books(dump: Dump, frame: Frame, manifest: Manifest) -> Iterator[Finding]:
 
 
 def _pixels(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[Finding]:
-    """Holds each actor's posed mesh against its pixels and their depth."""
+    """Compares each actor's posed mesh with its pixels and their depth."""
     identity = dump.identity(frame)
     depth_m = dump.depth_m(frame)
     if unknown := np.count_nonzero(identity < 0):
         message = f"{unknown} pixels have a colour that no actor has"
         yield finding("unknown-color", relative(dump.file(frame, SEG), dump.root), message)
-    if not has_models:
+    if not has_models or not frame.actors:
         return
     image = frame_image(dump, frame)
-    strays = set()
+    posed = posed_meshes(image)
+    visible = split_identity(identity, len(frame.actors))
+    samples = [_sample_pixels(mask) for mask in visible]
+    owners = np.repeat(np.arange(len(samples)), [len(pixels) for pixels in samples])
+    pixels = np.concatenate(samples)
+    fits = explains_depth(posed, image.camera, pixels.astype(float), depth_m[*pixels.T[::-1]], owners)
+    wrong_rays = np.bincount(owners[~fits], minlength=len(samples))
+    is_misplaced = wrong_rays > 1  # one ray may slip between two triangles
     if deep:
-        labelled = image.without_distractors()
-        drawn = zip(labelled.instances, render_masks(labelled, MaskOptions()), strict=True)
-        strays = {instance.index for instance, masks in drawn if strays_from_pose(masks)}
+        depth_m = np.where(np.isfinite(depth_m), depth_m, np.float32(0))
+        labelled = [instance.index for instance in image.instances if instance.class_id is not None]
+        masks = masks_from_identity(
+            [posed[k] for k in labelled],
+            image.camera,
+            depth_m,
+            PROFILES["exact"],
+            [visible[k] for k in labelled],
+        )
+        is_misplaced[labelled] |= np.array([strays_from_pose(one) for one in masks], dtype=bool)
+
+    positions = np.array([actor.pos for actor in frame.actors])
+    translations = np.array([actor.world_from_model for actor in frame.actors])[:, :3, 3]
+    is_at_pos = np.isclose(positions, translations, atol=_SAME_POSITION_M).all(axis=1)
     path = relative(dump.frame_file(frame.id), dump.root)
-    for index, mask in enumerate(split_identity(identity, len(frame.actors))):
-        actor = frame.actors[index]
-        problem = None
-        if not np.allclose(actor.pos, np.array(actor.world_from_model)[:3, 3], atol=_SAME_POSITION_M):
-            problem = "its pos is not that of its pose"
-        if mask.count:
-            pixels = _probes(mask)
-            instance = image.instances[index]
-            seen_m = depth_m[pixels[:, 1].astype(int), pixels[:, 0].astype(int)]
-            fits = explains_depth(instance.mesh_m, instance.camera_from_model, image.camera, pixels, seen_m)
-            wrong = np.count_nonzero(~fits)
-            if wrong > 1 or index in strays:  # one ray may slip between two triangles
-                problem = "its posed mesh is not where its pixels and their depth are"
-                problem += f" ({wrong} of {len(pixels)} probes)"
-        if problem:
-            yield finding("pose-mismatch", path, f"{actor.name}: {problem}", None, index)
+    for index in np.flatnonzero(is_misplaced | ~is_at_pos).tolist():
+        problem = "its pos is not that of its pose"
+        if is_misplaced[index]:
+            problem = "its posed mesh is not where its pixels and their depth are"
+            problem += f" ({wrong_rays[index]} of {len(samples[index])} rays)"
+        yield finding("pose-mismatch", path, f"{frame.actors[index].name}: {problem}", None, index)
 
 
-def _probes(mask: Mask) -> Floats:
+def _sample_pixels(mask: Mask) -> Ints:
     """The outermost pixels in eight directions, which show a sideways error, and a spread of the others."""
-    pixels = np.argwhere(mask.pixels)[:, ::-1] + mask.box[:2]
-    reach = pixels @ np.array([[1, 0, 1, 1], [0, 1, 1, -1]])
-    spread = np.linspace(0, len(pixels) - 1, _PROBES).astype(int)
-    return pixels[np.unique([*reach.argmin(axis=0), *reach.argmax(axis=0), *spread])].astype(float)
+    if not mask.count:
+        return np.empty((0, 2), dtype=int)
+    rows, columns = np.divmod(np.flatnonzero(mask.pixels), mask.pixels.shape[1])
+    reach = np.array([columns, rows, columns + rows, columns - rows])
+    spread = np.arange(_SPREAD_PIXELS) * (mask.count - 1) // (_SPREAD_PIXELS - 1)
+    chosen = sorted({*reach.argmin(axis=1).tolist(), *reach.argmax(axis=1).tolist(), *spread.tolist()})
+    return np.array([columns[chosen] + mask.box.x0, rows[chosen] + mask.box.y0]).T
 
 
 def _count_ground(dump: Dump, frame: Frame, manifest: Manifest, facts: _FrameFacts) -> None:
