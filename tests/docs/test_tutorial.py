@@ -16,7 +16,7 @@ from support.rigs import ROS_FILE
 from support.shapes import CAD, step_cylinder
 
 # Of two values for a flag, the later one counts.
-CHEAPLY = ["--scenes", 1, "--frames", 1, "--resolution", "120x90", "--samples", 1]
+CHEAPLY = ["--scenes", 2, "--frames", 1, "--resolution", "120x90", "--samples", 1]
 
 
 def test_every_step_of_the_tutorial_works(tmp_path, monkeypatch, capsys):

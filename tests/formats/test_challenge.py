@@ -191,7 +191,7 @@ def test_poses_that_differ_by_a_symmetry_give_the_same_keypoints(tmp_path, kind)
     write_scene(tmp_path / "bop", images, shapes=shapes)
 
     def keypoints(name):
-        out = export(tmp_path / "bop", "yolo-pose", tmp_path / name, "--keypoints", kind)
+        out = export(tmp_path / "bop", "yolo-pose", tmp_path / name, "--keypoints", kind, "--val", 0)
         return np.array([np.loadtxt(path)[:, 5:] for path in sorted(out.glob("labels/train/*"))])
 
     undeclared = keypoints("undeclared")
@@ -255,7 +255,7 @@ def test_check_takes_our_coco_and_yolo_exports(tmp_path, format_name):
     assert findings(out) == []
     assert "--scenes" in refused("check", out, "--scenes", 0)
     label = min(path for path in out.glob("[al]*/**/*.*"))
-    label.write_bytes(label.read_bytes().replace(b"1", b"2"))
+    label.write_bytes(label.read_bytes().replace(b"1", b"7"))
     min(out.glob("images/**/*.png")).unlink()
     assert [one["code"] for one in findings(out)] == ["export-changed"] * 2
 

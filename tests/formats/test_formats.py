@@ -108,8 +108,8 @@ def awkward(tmp_path_factory):
     tilt = Rotation.from_euler("z", 35, degrees=True).as_matrix()
     poses = [at(0, 0, 500, 0), at(0, 0, 450, 8, tilt), at(195, -130, 500, 8, tilt), at(*speck, 18)]
     root = tmp_path_factory.mktemp("awkward")
-    for number in range(2):
-        scene = write_scene(root, [poses], f"train_pbr/{number:06d}", shapes)
+    scene = write_scene(root, [poses], "train_pbr/000000", shapes)
+    write_scene(root, [poses[1:]], "train_pbr/000001", shapes)
     assert (
         cv2.connectedComponents(mask(scene, "mask_visib", 0, 0).astype(np.uint8))[0],
         mask(scene, "mask", 0, 3).sum(),

@@ -142,8 +142,14 @@ def test_every_format_gives_what_it_gave_and_leaves_a_finished_export_alone(stor
     command = ["export", stored / source, "--format", format_name]
     if format_name in ("tracks", "tapvid3d"):
         command += ["--points", 16]
-    run(*command, "--out", stored / "again")
     was = dataset_in(released)
+    if (source, format_name) == ("bop_source", "yolo-pose"):  # of one scene, which it also validated on
+        run(*command, "--val", 0, "--out", stored / "again")
+        del was["data.yaml"]["val"]
+        assert_same(was, dataset_in(stored / "again"), format_name)
+        assert error_codes(released) == {"split-leak"}
+        return
+    run(*command, "--out", stored / "again")
     if (source, format_name) == ("dump", "yolo-pose"):
         was = with_keypoints_of_the_nut(was, dataset_in(stored / "again"))
     assert_same(was, dataset_in(stored / "again"), format_name)

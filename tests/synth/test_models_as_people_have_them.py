@@ -186,14 +186,14 @@ def test_every_command_works_in_a_folder_whose_name_is_not_utf_8(tmp_path):
     (split / "000000/scene_gt_coco.json").unlink()
     run("annotate", dataset, "--in-place")
     assert load(split / "000000/scene_gt_coco.json")["info"]["description"] == "donn\ufffdes"
-    run("export", dataset, "--format", "coco", "--out", folder / "from_bop")
+    run("export", split, "--format", "coco", "--out", folder / "from_bop")
     run("undo", dataset)
     run("annotate", dataset, "--in-place")
     run("annotate", dataset, "--out", folder / "copy")
     run("compare", dataset, folder / "copy")
     run("report", dataset, "--out", folder / "report.html")
     for name in ("coco", "yolo", "bop"):
-        run("export", folder / "run", "--format", name, "--out", folder / name)
+        run("export", folder / "run", "--format", name, "--val", 0, "--out", folder / name)
         run("trace", folder / name, "--image", "0/0" if name == "bop" else "plugin_000000", "--index", 0)
     next(dataset.glob("*/*/mask/*")).unlink()
     assert error_codes(dataset)

@@ -172,8 +172,8 @@ def test_an_export_of_some_sensors_describes_only_their_cameras(rig_run, tmp_pat
 
 
 def test_webdataset_yolo_pack_trace_and_report_take_a_rig(rig_run, keypoints, tmp_path):
-    for name in ("bop-webdataset", "yolo-pose", "pack"):
-        run("export", rig_run, "--format", name, "--out", tmp_path / name)
+    for name, *flags in (["bop-webdataset"], ["yolo-pose", "--val", 0], ["pack"]):
+        run("export", rig_run, "--format", name, "--out", tmp_path / name, *flags)
         assert not error_codes(tmp_path / name)
     with tarfile.open(tmp_path / "bop-webdataset/train_pbr/fish/shard-000000.tar") as shard:
         assert json.load(shard.extractfile("000000_000001.camera.json"))["dist_model"] == "equidistant"

@@ -186,7 +186,7 @@ def test_export_refuses_labels_on_the_wrong_poses_until_they_are_repaired(tmp_pa
     scene = write_scene(tmp_path / "data", [[at(-100, 0, 500), at(100, 0, 500, 2)]])
     with editing(scene / "scene_gt.json") as gt:
         gt["0"].reverse()
-    export = ["export", tmp_path / "data", "--format", "yolo", "--out", tmp_path / "yolo"]
+    export = ["export", tmp_path / "data", "--format", "yolo", "--val", 0, "--out", tmp_path / "yolo"]
     assert "`groundtrace repair`" in refused(*export)
     assert not (tmp_path / "yolo").exists()
     run("repair", tmp_path / "data", "--in-place")
@@ -201,7 +201,7 @@ def test_export_refuses_labels_on_the_wrong_poses_until_they_are_repaired(tmp_pa
 @pytest.mark.parametrize("format_name", ["yolo", "bop-challenge"])
 def test_export_refuses_masks_that_are_not_their_rows(tmp_path, format_name):
     scene = write_scene(tmp_path / "data", [[at(-100, 0, 500), at(100, 0, 500)]])
-    export = ["export", tmp_path / "data", "--format", format_name, "--out", tmp_path / "out"]
+    export = ["export", tmp_path / "data", "--format", format_name, "--val", 0, "--out", tmp_path / "out"]
     rearrange(scene, [1, 0], rows=False)
     assert "check --deep" in refused(*export)
     assert error_codes(scene, "--deep")
@@ -225,8 +225,10 @@ def test_keypoints_follow_a_model_that_was_changed_since_the_export(tmp_path, fo
 def test_export_refuses_wrong_units_only_if_it_uses_the_poses(tmp_path):
     root = write_scene(tmp_path / "data", [[at(-100, 0, 500), at(100, 0, 500, 2)]]).parents[1]
     write_models(root, {obj_id: mesh.copy().apply_scale(0.001) for obj_id, mesh in SHAPES.items()})
-    assert "wrong-units" in run("export", root, "--format", "yolo", "--out", tmp_path / "boxes").out
-    with_poses = ["export", root, "--format", "yolo-pose", "--out", tmp_path / "poses"]
+    assert (
+        "wrong-units" in run("export", root, "--format", "yolo", "--val", 0, "--out", tmp_path / "boxes").out
+    )
+    with_poses = ["export", root, "--format", "yolo-pose", "--val", 0, "--out", tmp_path / "poses"]
     assert "`groundtrace annotate` with --model-unit" in refused(*with_poses)
     run("annotate", root, "--in-place", "--model-unit", "m", "--pose-unit", "mm")
     run(*with_poses)
@@ -234,7 +236,7 @@ def test_export_refuses_wrong_units_only_if_it_uses_the_poses(tmp_path):
 
 def test_an_export_that_leaves_out_every_instance_fails(tmp_path):
     write_scene(tmp_path / "data", [[at(0, 0, 500)]])
-    export = ["export", tmp_path / "data", "--format", "yolo", "--out", tmp_path / "yolo"]
+    export = ["export", tmp_path / "data", "--format", "yolo", "--val", 0, "--out", tmp_path / "yolo"]
     assert "1 too few pixels" in refused(*export, "--min-pixels", 10_000)
     shutil.rmtree(tmp_path / "yolo")
     run(*export)
@@ -242,7 +244,7 @@ def test_an_export_that_leaves_out_every_instance_fails(tmp_path):
 
 def test_an_export_follows_an_image_that_was_replaced(tmp_path):
     scene = write_scene(tmp_path / "data", [[at(0, 0, 500)], [at(50, 0, 500)]])
-    export = ["export", tmp_path / "data", "--format", "yolo", "--out", tmp_path / "yolo"]
+    export = ["export", tmp_path / "data", "--format", "yolo", "--val", 0, "--out", tmp_path / "yolo"]
     run(*export)
     shutil.copyfile(scene / "rgb/000000.png", scene / "rgb/000001.png")
     run(*export)

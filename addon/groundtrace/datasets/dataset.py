@@ -3,18 +3,25 @@
 import operator
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
+
+import numpy as np
 
 from ..core.errors import InputError
+from ..core.poses import Floats
+from ..io.files import content_sha256
 from ..io.images import SUFFIXES, image_size
 from .bop.layout import Stream
 from .dump.reader import Dump
 from .image import DatasetModel, Image
+from .splits import RENDERED_SPLIT, Role, split_role
 
 _ENTRIES_SAMPLED = 64
 """Enough for the folders of one BOP scene with several sensors."""
@@ -24,13 +31,45 @@ T = TypeVar("T")
 _GOLDEN_RATIO = 0.618034
 
 
+class ImageSummary(NamedTuple):
+    """What twins are found by. It is read from the JSON alone, and much faster than an `Image`."""
+
+    image_id: int
+    class_ids: list[int]
+    camera_from_model: Floats
+    """(N, 4, 4), in metres, of the instances that have a class."""
+    camera_from_world: Floats | None
+    rgb_file: Path | None
+    origin: Hashable
+    """Equal for the views of one scene. None if no record says which those are."""
+    fingerprints: list[Hashable]
+    """Any image that shares one is of the same scene."""
+
+
+def pose_fingerprint(class_ids: Sequence[int], poses_m: Floats) -> int:
+    """Equal for the same classes in the same poses, to 0.01 mm, in any order."""
+    rows = np.column_stack([class_ids, np.rint(poses_m[:, :3].reshape(-1, 12) * 1e5)])
+    return hash(frozenset(map(tuple, rows.tolist())))
+
+
 class DatasetScene(ABC):
     """The images of one scene, from all its sensors. It is small enough to be sent to a worker."""
 
     name: str
     number: int
-    split: str | None
-    """`val` or `test`, if the dataset holds the scene out already."""
+    split: str = RENDERED_SPLIT
+    """The folder of its split in the dataset that it is read from."""
+    source: int = 0
+    """Which of several joined datasets that is."""
+
+    @property
+    def role(self) -> Role | None:
+        return split_role(self.split)
+
+    @property
+    def own_number(self) -> int:
+        """Its number before its dataset was joined with others."""
+        return self.number
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -42,12 +81,50 @@ class DatasetScene(ABC):
     def sha256(self) -> str:
         """Changes when anything changes that an export of this scene is derived from."""
 
+    def summaries(self) -> Iterator[ImageSummary]:
+        """One for each image, in order."""
+        for image in self:
+            instances = image.without_distractors().instances
+            class_ids = [instance.class_id or 0 for instance in instances]
+            poses_m = np.reshape([instance.camera_from_model for instance in instances], (-1, 4, 4))
+            yield ImageSummary(image.image_id, class_ids, poses_m, None, image.rgb_file, self.name, [])
+
     def views(self) -> list[list[int]]:
         """The places of the images that the sensors took together, for each such moment."""
         return group_places(image.image_id for image in self)
 
     def __iter__(self) -> Iterator[Image]:
         return map(self.image, range(len(self)))
+
+
+class ScenePart(DatasetScene):
+    """Some of a folder's images, as a scene of their own."""
+
+    def __init__(self, scene: DatasetScene, places: list[int], suffix: str) -> None:
+        self._scene = scene
+        self._places = places
+        self._suffix = suffix
+        self.name = f"{scene.name}-{suffix}"
+        self.number = scene.number
+        self.split = scene.split
+        self.source = scene.source
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def image(self, place: int) -> Image:
+        return replace(self._scene.image(self._places[place]), scene=self.name)
+
+    def __iter__(self) -> Iterator[Image]:
+        wanted = set(self._places)
+        return (replace(image, scene=self.name) for place, image in enumerate(self._scene) if place in wanted)
+
+    def __copy__(self) -> "ScenePart":
+        """What the copy reads is let go of with it."""
+        return ScenePart(copy(self._scene), self._places, self._suffix)
+
+    def sha256(self) -> str:
+        return content_sha256([self._scene.sha256(), self._places])
 
 
 class ImageSequence(ABC):

@@ -23,6 +23,7 @@ from ..labelling.rasterizer import PosedMesh
 from ..models.keypoints import canonical_pose, farthest_points
 from ..models.remesh import resampled
 from ..models.symmetries import SearchSettings, Symmetries
+from .splits import RENDERED_SPLIT
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,6 +182,7 @@ class Image:
 
     Attributes:
         name: Unique in its dataset, and fit to be a file's stem.
+        split: The folder of its split, such as `train_pbr` or `test`. In a run it is `train_pbr`.
         scene: The name of its scene.
         sensor: The name of its sensor, which is empty in a scene that has only one.
         image_id: Its number within the scene.
@@ -204,6 +206,7 @@ class Image:
     """
 
     name: str = ""
+    split: str = RENDERED_SPLIT
     scene: str = ""
     sensor: str = ""
     image_id: int = 0

@@ -1,6 +1,6 @@
 """The records that every export keeps of where it came from and how it was made."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,12 @@ class Link(msgspec.Struct, kw_only=True):
     """The way from one exported image back to the frame, or to the BOP image, that it was made from."""
 
     number: int
+    source: int = 0
+    """Which of the export's sources it is from."""
     frame: str | None = None
     frame_sha256: str | None = None
+    dump_scene: int | None = None
+    """The frame's scene, which a folder of 1,000 views does not show."""
     scene: str | None = None
     """In the BOP dataset that was exported."""
     scene_id: int | None = None
@@ -78,5 +82,27 @@ def read_record(root: Path) -> ExportRecord:
 def links_of(root: Path) -> Iterator[tuple[str, Link]]:
     """Each image of an export, by the export's own name for it."""
     for path in sorted((root / BATCH_RECORDS).rglob("*.json")):
-        if facts := BatchRecord.read(path).facts:  # the files that all images share have none
-            yield from convert(facts, ExportFacts, path, RESTORE_RECORD).links.items()
+        yield from _links_in(path).items()
+
+
+def _links_in(path: Path) -> dict[str, Link]:
+    facts = BatchRecord.read(path).facts  # the files that all images share have none
+    return convert(facts, ExportFacts, path, RESTORE_RECORD).links if facts else {}
+
+
+def source_scenes(root: Path, scene_name: str) -> dict[int, tuple[Hashable, str | None]]:
+    """For each image of a folder that groundtrace exported: the scene it came from, and its frame's hash."""
+    try:
+        record = read_record(root)
+        links = _links_in(root / BATCH_RECORDS / f"{scene_name}.json").values()
+    except InputError:  # it is someone else's dataset, or the folder was added later
+        return {}
+    found: dict[int, tuple[Hashable, str | None]] = {}
+    for link in links:
+        scene = link.scene.partition(":")[0] if link.scene else link.dump_scene
+        if scene is None and record.format == "bop":
+            scene = link.scene_id
+        if link.im_id is not None:
+            origin = None if scene is None else (record.origin, link.source, scene)
+            found[link.im_id] = origin, link.frame_sha256
+    return found

@@ -1,8 +1,10 @@
 """`open_dataset`: the one place that decides whether a folder is read as a dump or as BOP."""
 
+import warnings
 from os import PathLike
 from pathlib import Path
 
+from ..core.errors import GroundtraceWarning
 from ..core.poses import Unit
 from ..jobs.journal import require_whole
 from .bop.dataset import BopDataset, Source
@@ -11,6 +13,7 @@ from .dataset import Dataset
 from .dump.dataset import DumpDataset, selectable, selected_scenes, selected_sensors
 from .dump.reader import find_dump, open_dump
 from .options import ReadOptions, Selection
+from .splits import unknown_split_error
 
 
 def open_dataset(
@@ -26,7 +29,8 @@ def open_dataset(
 
     Args:
         path: The folder. A run opens as its dump, and a BOP dataset may be a root, a split or one scene.
-        selection: Limits it to some scenes or sensors, and a BOP dataset also to some splits.
+        selection: Limits it to some scenes or sensors. Of a BOP dataset, the training splits are opened
+            unless this names others. One that has no training split opens what it has.
         models: For BOP, the folder of models, if it is not the dataset's full-resolution set.
         model_unit: For BOP, the models' unit, if it is not the millimetre.
         pose_unit: For BOP, the unit of cam_t_m2c, if it is not the millimetre.
@@ -44,7 +48,36 @@ def open_dataset(
         ...     print(image.name, image.rgb.shape, len(image.instances))
     """
     options = ReadOptions(selection=selection, models=models, model_unit=model_unit, pose_unit=pose_unit)
-    return open_all_splits(path, options, lenient=lenient)
+    dataset: Dataset = open_all_splits(path, options, lenient=lenient)
+    if lenient:
+        return dataset
+    if not selection.splits:
+        dataset = _training_part(dataset)
+    len(dataset)  # a damaged scene is refused at once
+    return dataset
+
+
+def _training_part(dataset: Dataset) -> Dataset:
+    if not isinstance(dataset, BopDataset):
+        return dataset
+    roles = {stream.role for stream in dataset.streams}
+    unknown = {stream.split for stream in dataset.streams if stream.role is None}
+    if "train" not in roles:
+        if unknown and len(roles) > 1:
+            raise unknown_split_error(dataset.root, unknown)
+        return dataset
+    if unknown:
+        error = unknown_split_error(dataset.root, unknown)
+        warnings.warn(f"{error.where}: {error.cause}, so it is left out", GroundtraceWarning, stacklevel=3)
+    return BopDataset(dataset.layout, [one for one in dataset.streams if one.role == "train"], dataset.source)
+
+
+def require_known_splits(dataset: Dataset, selection: Selection) -> None:
+    """Refuses a split whose name says nothing, unless it was selected or its own folder was opened."""
+    if isinstance(dataset, BopDataset) and dataset.layout.scope == dataset.root and not selection.splits:
+        unknown = {one.split for one in dataset.streams if one.role is None and one.folder != dataset.root}
+        if unknown:
+            raise unknown_split_error(dataset.root, unknown)
 
 
 def open_all_splits(

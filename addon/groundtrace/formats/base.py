@@ -119,6 +119,8 @@ class Format(ABC):
     """Whether the driver records each image's `link`, for `trace`."""
     default_val: ClassVar[float] = 0.0
     """The share of scenes for validation, unless the options give one."""
+    needs_val: ClassVar[bool] = False
+    """Whether its trainer insists on a val split. A source that cannot fill one is then refused."""
     split_suffix: ClassVar[str] = ""
     """Follows a split's name in its folder's, as in `train_pbr`."""
 

@@ -46,7 +46,6 @@ class Chunk(DatasetScene):
         self._views = views
         self.name = f"{number:06d}"
         self.number = number
-        self.split = None
 
     def __len__(self) -> int:
         return sum(len(view.places) for view in self._views)

@@ -18,8 +18,9 @@ from ..datasets.bop.scene import Scene
 from ..datasets.dataset import Dataset, sampled_image_px
 from ..datasets.dump.dataset import DumpDataset
 from ..datasets.dump.reader import open_dump
+from ..datasets.options import ReadOptions
 from ..datasets.provenance import ExportFacts
-from ..datasets.reader import open_dataset
+from ..datasets.reader import open_all_splits, require_known_splits
 from ..jobs.pool import IN_THIS_PROCESS, Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
 from ..jobs.staged_output import StagedOutput
@@ -29,7 +30,7 @@ from ..tools.options import CheckOptions
 from .base import Batch, FinishedExport, Format, Summary
 from .export_folder import mark_complete, open_export
 from .registry import ExportOptions, ExportSettings
-from .splits import place_scenes, withdraw_misplaced
+from .splits import place_scenes, require_same_splits
 
 _BATCHES_TO_KEEP_A_WORKER_BUSY = 4
 _TASKS_AN_IMAGE = 2  # labelling it and encoding it, by which the pool decides how many processes are worth it
@@ -81,7 +82,7 @@ def export_dataset(
 
     summary = Summary(splits=dict(Tally(split for _, split in scenes if split)))
     with open_export(Path(out), settings, dataset.lineage_sha256) as output:
-        notes += withdraw_misplaced(output, batches, writer.split_suffix)
+        require_same_splits(output, batches, writer.split_suffix)
         tasks = _TASKS_AN_IMAGE * len(dataset)
         with open_pool(workers, tasks, image_px=sampled_image_px(dataset.root)) as pool:
             counter = Counter(progress, "Exporting", len(dataset))
@@ -104,7 +105,8 @@ def _require_labels(summary: Summary, out: Path) -> None:
 def _open_source(source: Path, settings: ExportSettings) -> Dataset:
     if not settings.format.takes_bop:
         open_dump(source)  # refuses anything else
-    dataset = open_dataset(source, selection=settings.selection)
+    dataset = open_all_splits(source, ReadOptions(selection=settings.selection))
+    require_known_splits(dataset, settings.selection)
     settings.require_honoured(is_dump=isinstance(dataset, DumpDataset))
     dataset.require_intact()
     return dataset

@@ -12,6 +12,7 @@ from ..core.mask import Mask
 from ..core.poses import Floats
 from ..datasets.dataset import Dataset
 from ..datasets.image import Image, Instance
+from ..datasets.splits import ROLES
 from .base import Batch
 from .image_format import BoxOptions, Files, ImageFormat, ImageOptions, picture_name
 from .keypoints import KEYPOINTS, KeypointOptions, Keypoints
@@ -30,6 +31,7 @@ def _shares(points_px: ArrayLike, camera: Camera) -> list[str]:
 class YoloFormat(ImageFormat):
     Options: ClassVar[type[ImageOptions]] = BoxOptions
     uses_poses = False
+    needs_val = True
 
     def row(self, instance: Instance, camera: Camera) -> list[str]:
         """What follows the class in an instance's line."""
@@ -48,9 +50,7 @@ class YoloFormat(ImageFormat):
         }
 
     def description(self, splits: Sequence[str]) -> dict[str, Any]:
-        # Ultralytics insists on both `train` and `val`.
-        data: dict[str, Any] = dict.fromkeys(("train", "val"), f"images/{splits[0]}")
-        data |= {split: f"images/{split}" for split in splits}
+        data: dict[str, Any] = {split: f"images/{split}" for split in ROLES if split in splits}
         data["names"] = dict(enumerate(self.classes.values()))
         data["category_ids"] = dict(enumerate(self.classes))
         return data

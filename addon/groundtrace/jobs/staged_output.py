@@ -109,13 +109,6 @@ class StagedOutput:
         finally:
             remove(staging)
 
-    def withdraw(self, name: str) -> Path:
-        """Sets a batch's files and its record aside. Returns where they are now."""
-        for relative in BatchRecord.read(self._record_file(name)).files:
-            self._set_aside(relative)
-        set_aside(self._record_file(name), self.work / "displaced")
-        return self.work / "displaced"
-
     def _set_aside(self, relative: str) -> None:
         target = self.root / relative
         if target.exists() and target.parent.resolve().is_relative_to(self.root.resolve()):

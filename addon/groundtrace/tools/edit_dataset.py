@@ -178,7 +178,7 @@ def editable_streams(
     streams = with_poses(dataset, dataset.select(selection))
     # A link such as `val -> test` gives a test scene a second name, under which it must not change either.
     whole = find_dataset(dataset.root) if dataset.scope != dataset.root else dataset
-    in_tests = {stream.folder.resolve() for stream in (*whole.streams, *streams) if stream.is_test}
+    in_tests = {stream.folder.resolve() for stream in (*whole.streams, *streams) if stream.is_protected}
     spared = {stream for stream in streams if stream.folder.resolve() in in_tests and not include_test}
     notes = [
         f"The test split {split} was left alone; " + flag("include-test") + " changes it too"

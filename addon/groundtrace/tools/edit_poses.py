@@ -47,7 +47,7 @@ def move_poses(stream: Stream, image_id: int, moves: Sequence[PoseMove], options
     Raises:
         InputError: A pose is no longer as it was read, or the split is a test split that may not be changed.
     """
-    if stream.is_test and not options.include_test:
+    if stream.is_protected and not options.include_test:
         remedy = "Use " + flag("include-test") + " to change it all the same"
         raise InputError(stream.folder, "it is in a test split, which is left alone", remedy)
     job = {"stream": stream.label, "image": image_id}

@@ -1,7 +1,7 @@
 """A BOP dataset as a `Dataset`: the images of its scenes with their models, in the right units."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
@@ -15,9 +15,10 @@ from ...core.poses import METRES_PER, Unit
 from ...io.files import content_sha256, file_sha256, tree_sha256
 from ...io.mesh.linked_files import readable
 from ...labelling.masks import MAX_INSTANCES
-from ..dataset import Dataset, DatasetScene, ImageSequence, group_places
+from ..dataset import Dataset, DatasetScene, ImageSequence, ImageSummary, group_places
 from ..image import AbsentMesh, DatasetModel, Image, Instance, MeshSource
 from ..options import ReadOptions
+from ..provenance import source_scenes
 from .image_files import MaskFiles
 from .layout import BopLayout, Stream
 from .lazy_json import LazyScene
@@ -149,6 +150,7 @@ class SceneSource:
             instances.append(instance)
         return Image(
             name=f"{label.replace('/', '_').replace(':', '_')}_{image_id:06d}",
+            split=stream.split,
             scene=stream.scene_name,
             sensor=stream.sensor,
             image_id=image_id,
@@ -215,7 +217,7 @@ class BopScene(DatasetScene):
         first = streams[0]
         self.name = first.scene_name
         self.number = int(first.folder.name) if first.folder.name.isdecimal() else place
-        self.split = next((name for name in ("val", "test") if first.split.lower().startswith(name)), None)
+        self.split = first.split
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_open_places"}
@@ -244,6 +246,24 @@ class BopScene(DatasetScene):
         for number, (reader, image_id) in enumerate(self._places(), start=self._first_image_number):
             yield reader.image(image_id, number=number, lenient=self._lenient)
 
+    def summaries(self) -> Iterator[ImageSummary]:
+        sources = source_scenes(self._streams[0].root, self.name)
+        with suppress(InputError) if self._lenient else nullcontext():
+            for reader, image_id in self._places():
+                scene = reader.scene
+                metres = METRES_PER[reader.pose_unit]
+                poses = scene.poses(image_id)
+                origin, frame_sha256 = sources.get(image_id, (None, None))
+                yield ImageSummary(
+                    image_id,
+                    poses.obj_ids,
+                    poses.scaled(metres),
+                    scene.camera_from_world(image_id, metres),
+                    scene.image_file(image_id),
+                    origin,
+                    [key for key in (origin, frame_sha256) if key],
+                )
+
     def sha256(self) -> str:
         """The poses are left out, as `BopDataset.lineage_sha256` covers them."""
         paths = []
@@ -266,7 +286,6 @@ class BopDataset(Dataset):
         self._tolerated = (InputError,) if lenient else ()
         if not lenient:
             with_poses(layout, streams)
-            len(self)  # a damaged scene is refused at once
 
     @cached_property
     def scenes(self) -> list[BopScene]:

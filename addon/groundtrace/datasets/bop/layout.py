@@ -13,6 +13,7 @@ from ...core.messages import flag
 from ...io.files import LOG_FOLDER, STATE_FOLDER, list_names
 from ...io.images import SUFFIXES
 from ..options import Selection
+from ..splits import Role, own_splits, split_role
 
 _SCENE_FILE = re.compile(r"scene_(gt_info|gt_coco|gt|camera)(?:_(.+))?\.json", re.IGNORECASE)
 _MASK_FILE = re.compile(r"(\d+)_(\d+)\.png", re.IGNORECASE)
@@ -72,9 +73,18 @@ class Stream:
     def split(self) -> str:
         return self.folder.parent.name
 
+    @cached_property
+    def role(self) -> Role | None:
+        return split_role(self.split)
+
     @property
     def is_test(self) -> bool:
-        return self.split.lower().startswith("test")
+        return self.role == "test"
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether editing it takes `--include-test`, as published results may rest on its labels."""
+        return self.is_test and self.split not in own_splits(self.folder.parent.parent)
 
     @cached_property
     def scene_name(self) -> str:

@@ -1,7 +1,7 @@
 """A dump or a pack as a `Dataset`."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ from ...sensors.depth_sensor import DepthSensor, ExactView, measure_depth
 from ..bop.dataset import BopDataset
 from ..bop.layout import Stream
 from ..bop.models import MeshFile
-from ..dataset import Dataset, DatasetScene, ImageSequence
+from ..dataset import Dataset, DatasetScene, ImageSequence, ImageSummary, pose_fingerprint
 from ..image import DatasetModel, Image, Instance, MeshSource, render_masks
 from .clip_surface import TargetSurface
 from .reader import Dump, frame_number
@@ -98,7 +98,7 @@ class _FramePixels:
             depth=self,
             masks=self,
             has_identity=True,
-            provenance={"frame": frame.id, "frame_sha256": frame.sha256},
+            provenance={"frame": frame.id, "frame_sha256": frame.sha256, "dump_scene": frame.scene},
         )
 
     def _model_of(self, actor: Actor) -> MeshSource:
@@ -177,7 +177,6 @@ class DumpScene(DatasetScene):
         self.frame_ids = frame_ids
         self.name = f"{number:06d}"
         self.number = number
-        self.split = None
 
     def __len__(self) -> int:
         return len(self.frame_ids)
@@ -185,12 +184,21 @@ class DumpScene(DatasetScene):
     def image(self, place: int) -> Image:
         return frame_image(self.dump, self.dump.frame(self.frame_ids[place]))
 
+    def summaries(self) -> Iterator[ImageSummary]:
+        for frame in map(self.dump.frame, self.frame_ids):
+            targets = [actor for actor in frame.actors if actor.label_id is not None]
+            class_ids = [actor.label_id or 0 for actor in targets]
+            world_from_model = np.reshape([actor.world_from_model for actor in targets], (-1, 4, 4))
+            fingerprints: list[Hashable] = [frame.sha256]
+            if targets and frame.seed is not None:  # one seed places the same objects for any camera
+                arrangement = pose_fingerprint([0] * len(targets), world_from_model)
+                fingerprints.append((frame.seed, frame.scene, arrangement))
+            poses_m = frame.camera.camera_from_world @ world_from_model
+            rgb_file = self.dump.file(frame, RGB)
+            yield ImageSummary(frame.image_id, class_ids, poses_m, None, rgb_file, self.number, fingerprints)
+
     def sha256(self) -> str:
-        return frames_sha256(self.dump, self.frame_ids)
-
-
-def frames_sha256(dump: Dump, frame_ids: list[str]) -> str:
-    return content_sha256([dump.frame(frame_id).sha256 for frame_id in frame_ids])
+        return content_sha256([self.dump.frame(frame_id).sha256 for frame_id in self.frame_ids])
 
 
 class DumpDataset(Dataset):

@@ -10,9 +10,9 @@ from ...io.records import convert
 from ...jobs.progress import Counter, Progress
 from ...jobs.staged_output import RESTORE_RECORD, BatchRecord
 from ..findings import CheckResult, Finding, finding
+from .splits import export_leaks
 
 _CHECKED_BY_CONTENT = ("bop", "bop-challenge", "pack", "tracks")
-_SPLITS = ("train", "val", "test")
 
 
 def is_plain_export(path: Path) -> bool:
@@ -43,6 +43,7 @@ def check_export(root: Path, progress: Progress) -> CheckResult:
     if record.summary and record.summary.images > result.images:
         message = f"it counts {record.summary.images} images, and {result.images} have a record"
         result.findings.append(finding("export-changed", RECORD_NAME, message))
+    result.findings += export_leaks(root)
     result.findings += _other_files(root, listed)
     return result
 
@@ -55,7 +56,6 @@ def _changed_files(root: Path, batch: BatchRecord) -> Iterator[Finding]:
 
 
 def _other_files(root: Path, listed: set[str]) -> Iterator[Finding]:
-    first_with: dict[tuple[str, ...], str] = {}
     for path in sorted(root.rglob("*")):
         name = path.relative_to(root).as_posix()
         parts = PurePosixPath(name).parts
@@ -63,8 +63,5 @@ def _other_files(root: Path, listed: set[str]) -> Iterator[Finding]:
             continue
         if path.suffix == ".cache":  # Ultralytics leaves these, and renews them itself
             continue
-        without_split = tuple(part for part in parts if part not in _SPLITS)
-        if (first := first_with.setdefault(without_split, name)) != name:
-            yield finding("split-leak", name, f"it is in another split too, as {first}")
-        elif name not in listed and parts[0] not in listed:
+        if name not in listed and parts[0] not in listed:
             yield finding("stray-file", name, "the export did not write it")

@@ -172,7 +172,7 @@ def save_poses(moves: list[dict[str, Any]], progress: Progress, **properties: An
     address = Address(**{one.name: properties[one.name] for one in fields(Address) if one.name in properties})
     stream = editable_stream(address)
     options = options_from_properties(AnnotateOptions, properties)
-    if stream.is_test and not options.include_test:
+    if stream.is_protected and not options.include_test:
         why = "Scores on a changed test split cannot be compared with published scores. Nothing was saved."
         offer = {"text": "Save All the Same", "operator": "save_poses", "properties": {"include_test": True}}
         return Outcome("This image is in a test split.", [why], "failed", offer=offer)
