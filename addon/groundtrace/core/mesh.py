@@ -18,6 +18,9 @@ _TINY = 1e-30  # stands in for a length or an area of 0 that would be divided by
 _SAME_SHAPE = 5e-5  # of the diagonal: above the rounding of float32 and of text files, below any real edit
 _PAIRS_AT_ONCE = 4_000_000  # 32 MB of distances
 
+CREASE_DEG = 35
+"""A mesh without normals is shaded smoothly across the edges that bend by less than this."""
+
 FAR_ORIGIN = 1.0
 """In diagonals of the bounding box, from its centre. An origin on a corner of the part is at 0.5."""
 

@@ -1,0 +1,1 @@
+"""The raster engine: draws a Scene with OpenGL, on a GPU or in software."""

@@ -1,0 +1,48 @@
+// Projects a mesh, and passes on what surface.frag needs. With no macro it serves depth.frag.
+
+layout(location = 0) in vec3 position;
+layout(location = 1) in vec3 model_normal;
+layout(location = 2) in vec3 model_color;
+layout(location = 3) in vec2 model_uv;
+
+// Rows 0 to 2 give clip x, y and w. Rows 3 to 5 give the camera's frame.
+uniform vec4 pose[6];
+
+#ifdef SURFACE
+out vec3 normal;
+#endif
+#ifdef VERTEX_COLORS
+out vec3 color;
+#endif
+#ifdef UV
+out vec2 mesh_uv;
+#endif
+#ifdef NORMAL_MAP
+out vec3 point;
+#endif
+#ifdef BOX_PROJECTION
+uniform vec4 projection[2];  // scale and offset
+out vec3 box_point;
+out vec3 box_normal;
+#endif
+
+void main() {
+    vec3 clip = TRANSFORM(pose, 0, position);
+    gl_Position = vec4(clip.xy, -NEAR_M, clip.z);  // this z clips at the near plane and nowhere else
+#ifdef SURFACE
+    normal = model_normal * mat3(pose[3].xyz, pose[4].xyz, pose[5].xyz);
+#endif
+#ifdef VERTEX_COLORS
+    color = model_color;
+#endif
+#ifdef UV
+    mesh_uv = model_uv;
+#endif
+#ifdef NORMAL_MAP
+    point = TRANSFORM(pose, 3, position);
+#endif
+#ifdef BOX_PROJECTION
+    box_point = position * projection[0].xyz + projection[1].xyz;
+    box_normal = model_normal;
+#endif
+}
