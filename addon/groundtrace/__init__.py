@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .datasets.track_sample import TrackSample as TrackSample
     from .formats.driver import export_dataset as export_dataset
     from .formats.image_format import ImageFormat as ImageFormat
-    from .formats.registry import ExportOptions as ExportOptions
+    from .formats.options import ExportOptions as ExportOptions
     from .frontends.bproc.bop_writer import write_bop as write_bop
     from .frontends.bproc.dump_writer import write_dump as write_dump
     from .synth.runs.generate import GenerateOptions as GenerateOptions, generate as generate
@@ -55,7 +55,7 @@ _HOMES = {
     "datasets.reader": ["open_dataset"],
     "formats.image_format": ["ImageFormat"],
     "formats.driver": ["export_dataset"],
-    "formats.registry": ["ExportOptions"],
+    "formats.options": ["ExportOptions"],
     "core.poses": ["bop_pose_to_pyrender_coordinate_system"],
     "tools.annotate": ["annotate"],
     "tools.edit_dataset": ["undo"],

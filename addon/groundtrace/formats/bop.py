@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -13,7 +13,6 @@ from msgspec import to_builtins
 from ..core.camera import Camera
 from ..core.errors import InputError
 from ..core.messages import command, flag
-from ..core.options import option
 from ..core.poses import Floats
 from ..datasets.bop.image_files import depth_png, fitting_depth_scale
 from ..datasets.bop.layout import Stream, find_dataset
@@ -27,23 +26,14 @@ from ..io.files import content_sha256, json_bytes, read_bytes
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from ..labelling.masks import InstanceMasks
-from ..labelling.options import Drop, LabelOptions
-from ..sensors.depth_sensor import PRESETS, find_depth_sensor
+from ..sensors.depth_sensor import find_depth_sensor
 from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, PlacedScene, Summary
 from .bop_models import write_models
-from .options import FilterOptions
+from .options import BopOptions
 
 _DEEPEST_STEP = 65_535
 _FINE_DEPTH_SCALE = 0.1
 _LEAST_SENSED_SHARE = 0.5  # with less of the surfaces measured, the sensor is hardly the one for this scene
-
-
-@dataclass(frozen=True, kw_only=True)
-class BopOptions(FilterOptions, LabelOptions):
-    drop: Drop = option("invisible", "which poses to remove")
-    depth_sensor: str | None = option(
-        None, f"write the depth as measured by {', '.join(PRESETS)}, or a file's sensor", metavar="NAME"
-    )
 
 
 class DerivedImage(NamedTuple):

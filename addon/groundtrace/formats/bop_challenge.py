@@ -1,18 +1,17 @@
 """BOP as the challenge lays it out, so that trainers and bop_toolkit's evaluation take it as it is."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.errors import InputError
 from ..core.mesh import has_far_origin
 from ..core.messages import count, flag
-from ..core.options import option
 from ..core.poses import Floats, pose
 from ..datasets.bop import test_targets
 from ..datasets.bop.image_files import MaskFiles
@@ -27,8 +26,9 @@ from ..io.images import encode_jpeg
 from ..jobs.journal import Change
 from ..labelling.masks import InstanceMasks
 from .base import Batch, FinishedExport, PlacedScene
-from .bop import BopFormat, BopOptions
+from .bop import BopFormat
 from .bop_models import portable_pickle, write_models
+from .options import ChallengeOptions
 
 VIEWS_IN_A_CHUNK = 1000
 _JPEG_QUALITY = 95
@@ -72,13 +72,6 @@ def chunks_by_split(scenes: Sequence[PlacedScene], size: int) -> Iterator[tuple[
     for split, views in views_by_split.items():
         for number, start in enumerate(range(0, len(views), size)):
             yield split, Chunk(number, views[start : start + size])
-
-
-@dataclass(frozen=True, kw_only=True)
-class ChallengeOptions(BopOptions):
-    channels: Collection[Literal["xyz", "normals"]] = option(
-        (), "also write each instance's object coordinates (xyz) or normals", metavar="A,B"
-    )
 
 
 class BopChallengeFormat(BopFormat):

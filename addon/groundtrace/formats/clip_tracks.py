@@ -11,7 +11,6 @@ from ..core.errors import InputError
 from ..core.frustum import touches
 from ..core.mesh import Mesh
 from ..core.messages import command
-from ..core.options import option
 from ..core.poses import BLENDER_FROM_NED, Floats, pose, transform
 from ..datasets.bop.image_files import fitting_depth_scale
 from ..datasets.dump.clip_surface import TargetSurface
@@ -22,16 +21,9 @@ from ..datasets.track_sample import SKY, Rule, nearest_depth_m, project
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from .base import Batch, ExportedImage, Exporting, Format, PlacedScene, Summary
-from .options import SceneOptions
+from .options import TrackOptions
 
 _FINEST_DEPTH_MM = 0.1
-MAX_POINTS = 1_000_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class TrackOptions(SceneOptions):
-    points: int = option(256, "how many points to track", metavar="N", at_least=1, at_most=MAX_POINTS)
-    seed: int = option(0, "chooses the tracked points", metavar="N", at_least=0)
 
 
 def pixel_corner(K: Floats) -> Floats:
@@ -50,11 +42,15 @@ class ClipTracks:
     """The world is Blender's, moved so that the points' centre starts over the origin."""
 
     def __init__(self, dump: Dump, scene: int, frame_ids: list[str], options: TrackOptions) -> None:
-        self.dump, self.scene, self.settings = dump, scene, dump.capture.clip or {}
-        self.views, self.times = len(self.settings["views"]), len(frame_ids) // len(self.settings["views"])
+        self.dump = dump
+        self.scene = scene
+        self.settings = dump.capture.clip or {}
+        self.views = len(self.settings["views"])
+        self.times = len(frame_ids) // self.views
         if len(frame_ids) != dump.capture.frames_per_scene:
             raise InputError(dump.root, f"clip {scene} lacks frames", "Run the same `generate` command again")
-        self._frame_ids, self.rule = frame_ids, Rule.of(self.settings["depth_test"])
+        self._frame_ids = frame_ids
+        self.rule = Rule.of(self.settings["depth_test"])
         self.first = dump.verified_frame(frame_ids[0])
         for path in dump.changed_shared_files(self.first.scene_files_sha256):
             raise InputError(
@@ -65,10 +61,12 @@ class ClipTracks:
         self._follow_points(options)
 
         shape = self.times, options.points, self.views
-        self.in_frustum, self.visible = np.zeros(shape, dtype=bool), np.zeros(shape, dtype=bool)
+        self.in_frustum = np.zeros(shape, dtype=bool)
+        self.visible = np.zeros(shape, dtype=bool)
         self.mask_px = np.zeros((self.times, self.views), dtype=np.int32)
         self.state = np.full((self.times, self.views), "absent", dtype="U14")
-        self.K, self.w2c = np.zeros((self.views, 3, 3)), np.zeros((self.views, self.times, 4, 4))
+        self.K = np.zeros((self.views, 3, 3))
+        self.w2c = np.zeros((self.views, self.times, 4, 4))
         self.residuals = _Residuals()
 
         depths = (dump.depth_m(dump.frame(frame_id)) for frame_id in frame_ids)
@@ -85,44 +83,45 @@ class ClipTracks:
     def _follow_points(self, options: TrackOptions) -> None:
         rng = np.random.default_rng([options.seed, self.scene])
         self.faces, self.weights = self._mesh(0).sample(options.points, rng)
-        xyz, self.boxes = np.empty((self.times, options.points, 3)), np.empty((self.times, 2, 3))
+        xyz = np.empty((self.times, options.points, 3))
+        self.boxes = np.empty((self.times, 2, 3))
         for time in range(self.times):
-            actor, mesh = self.dump.frame(self.frame_id(0, time)).actors[self.target], self._mesh(time)
+            actor = self.dump.frame(self.frame_id(0, time)).actors[self.target]
+            mesh = self._mesh(time)
             posed = Mesh(transform(BLENDER_FROM_NED @ actor.world_from_model, mesh.vertices), mesh.faces)
-            xyz[time], self.boxes[time] = posed.points_at(self.faces, self.weights), posed.bounds
+            xyz[time] = posed.points_at(self.faces, self.weights)
+            self.boxes[time] = posed.bounds
         self.origin = xyz[0].mean(axis=0) * (1, 1, 0)
         self.source_from_world = BLENDER_FROM_NED @ pose(np.eye(3), self.origin)
-        self.xyz, self.boxes = (xyz - self.origin).astype(np.float32), self.boxes - self.origin
+        self.xyz = (xyz - self.origin).astype(np.float32)
+        self.boxes -= self.origin
 
-    def watch(self, view: int) -> Iterator[tuple[Frame, NDArray[np.uint16]]]:
+    def fill_view(self, view: int) -> Iterator[tuple[Frame, NDArray[np.uint16]]]:
         """Fills in one view, and yields each of its frames with the depth as it is to be stored."""
         for time in range(self.times):
             frame = self.dump.verified_frame(self.frame_id(view, time))
-            camera, depth_m = frame.camera.intrinsics, self.dump.depth_m(frame)
-            depth = np.where(
-                np.isfinite(depth_m), np.rint(depth_m.astype(float) / self.unit_scale), SKY
-            ).astype(np.uint16)
-            self.K[view], self.w2c[view, time] = (
-                camera.K,
-                frame.camera.camera_from_world @ self.source_from_world,
-            )
+            camera = frame.camera.intrinsics
+            depth_m = self.dump.depth_m(frame)
+            steps = np.rint(depth_m.astype(float) / self.unit_scale)
+            depth = np.where(np.isfinite(depth_m), steps, SKY).astype(np.uint16)
+            self.K[view] = camera.K
+            self.w2c[view, time] = frame.camera.camera_from_world @ self.source_from_world
 
             pixels, z = project(self.xyz[time], self.w2c[view, time], camera.K)
             in_frustum, visible = self.rule.apply(pixels, z, depth, self.unit_scale)
-            self.in_frustum[time, :, view], self.visible[time, :, view] = in_frustum, visible
-            apart_m = np.abs(nearest_depth_m(pixels[in_frustum], depth, self.unit_scale) - z[in_frustum])
-            self.residuals.visible_m.append(apart_m[visible[in_frustum]].astype(np.float32))
-            self.residuals.sky_hits += int(np.isnan(apart_m).sum())
-            self.residuals.visible_with_corner_K += int(
-                self.rule.apply(pixels + 0.5, z, depth, self.unit_scale)[1].sum()
-            )
+            self.in_frustum[time, :, view] = in_frustum
+            self.visible[time, :, view] = visible
+            error_m = np.abs(nearest_depth_m(pixels[in_frustum], depth, self.unit_scale) - z[in_frustum])
+            self.residuals.visible_m.append(error_m[visible[in_frustum]].astype(np.float32))
+            self.residuals.sky_hits += int(np.isnan(error_m).sum())
+            _, visible_if_shifted = self.rule.apply(pixels + 0.5, z, depth, self.unit_scale)
+            self.residuals.visible_with_corner_K += int(visible_if_shifted.sum())
 
             seen = self.mask_px[time, view] = np.count_nonzero(self.dump.identity(frame) == self.target + 1)
+            camera_from_model = frame.camera_from_model(frame.actors[self.target])
             if seen >= self.settings["min_visible_px"]:
                 self.state[time, view] = "visible"
-            elif touches(
-                self._mesh(time), frame.camera_from_model(frame.actors[self.target]), camera, camera.image
-            ):
+            elif touches(self._mesh(time), camera_from_model, camera, camera.image):
                 self.state[time, view] = "occluded"
             else:
                 self.state[time, view] = "out_of_frustum"

@@ -12,8 +12,9 @@ from ..datasets.dataset import Dataset
 from ..datasets.image import Image, Instance
 from ..io.files import STATE_FOLDER
 from .base import FinishedExport
-from .image_format import Files, ImageFormat, picture_name
-from .keypoints import KEYPOINTS, KeypointOptions, Keypoints
+from .image_format import Files, ImageFormat, image_file_name
+from .keypoints import KEYPOINTS, Keypoints
+from .options import KeypointOptions
 
 
 class CocoFormat(ImageFormat):
@@ -26,12 +27,12 @@ class CocoFormat(ImageFormat):
 
     def encode(self, image: Image, split: str) -> Files:
         width, height = image.size
-        entry = {"id": image.number, "file_name": picture_name(image), "width": width, "height": height}
+        entry = {"id": image.number, "file_name": image_file_name(image), "width": width, "height": height}
         if image.sensor:  # the images that were taken together have the same scene and view
             entry |= {"sensor": image.sensor, "scene": image.scene, "view": image.image_id}
         annotations = [self._annotation(instance, image) for instance in image.instances]
         return {
-            f"images/{picture_name(image)}": image.require_rgb_file(),
+            f"images/{image_file_name(image)}": image.require_rgb_file(),
             _part_name(image.scene): msgspec.json.encode([entry, annotations]) + b"\n",
         }
 

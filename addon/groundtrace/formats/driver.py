@@ -1,4 +1,4 @@
-"""`export`: opens the source, deals out the splits, and writes the batches that are not finished yet."""
+"""`export`: opens the source, assigns the splits, and writes the batches that are not finished yet."""
 
 from collections import Counter as Tally
 from collections.abc import Callable, Mapping
@@ -29,7 +29,8 @@ from ..tools.check.run import check
 from ..tools.options import CheckOptions
 from .base import Batch, FinishedExport, Format, Summary
 from .export_folder import mark_complete, open_export
-from .registry import ExportOptions, ExportSettings
+from .options import ExportOptions
+from .registry import ExportSettings
 from .splits import place_scenes, require_same_splits
 
 _BATCHES_TO_KEEP_A_WORKER_BUSY = 4
@@ -72,9 +73,9 @@ def export_dataset(
         raise InputError(out, "it lies inside the input", "Choose a folder outside it with " + flag("out"))
     writer = settings.format(settings.options, dataset)
     source_notes = []
-    if isinstance(dataset, BopDataset):  # each file of a dump is held against its hash as it is read
-        draws_labels = writer.uses_poses and any(Scene(stream).awaits_labels for stream in dataset.streams)
-        check_options = CheckOptions(selection=settings.selection, deep=draws_labels)
+    if isinstance(dataset, BopDataset):  # each file of a dump is compared with its hash as it is read
+        renders_labels = writer.uses_poses and any(Scene(stream).awaits_labels for stream in dataset.streams)
+        check_options = CheckOptions(selection=settings.selection, deep=renders_labels)
         found = check(source, options=check_options, workers=workers, progress=progress)
         source_notes = require_consistent(dataset.root, found, uses_poses=writer.uses_poses)
     scenes, notes = place_scenes(dataset, writer)

@@ -4,38 +4,19 @@ import shutil
 from abc import abstractmethod
 from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from ..core.mask import Mask
-from ..core.options import option
 from ..datasets.dataset import Dataset
 from ..datasets.image import Image, Instance, redrawn
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
-from ..labelling.options import MaskOptions
 from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, Summary
-from .options import FilterOptions
+from .options import ImageOptions
 
 Files = Mapping[str, bytes | Path]
 """Contents, or files to copy, by their path in the export."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageOptions(FilterOptions, MaskOptions):
-    """The options of every `ImageFormat`."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class BoxOptions(ImageOptions):
-    boxes: Literal["visible", "amodal"] = option("visible", "which of an instance's masks a box surrounds")
-
-    def boxed_mask(self, instance: Instance) -> Mask:
-        if self.boxes == "amodal" and instance.mask.count:
-            return instance.mask
-        return instance.mask_visib
 
 
 class ImageFormat(Format):
@@ -121,5 +102,5 @@ def _stage(files: Files, change: Change) -> None:
                 file.write(content)
 
 
-def picture_name(image: Image) -> str:
+def image_file_name(image: Image) -> str:
     return image.name + image.require_rgb_file().suffix.lower()

@@ -1,27 +1,15 @@
 """The keypoints of COCO and YOLO-pose."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
 
 from ..core.errors import InputError
 from ..core.messages import flag
-from ..core.options import option
 from ..core.poses import Floats, transform
 from ..datasets.dataset import Dataset
 from ..datasets.image import Instance
-from .image_format import BoxOptions
 
 KEYPOINTS = 9
 """Eight points, and then the middle of the model."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class KeypointOptions(BoxOptions):
-    keypoints: Literal["box", "farthest"] | None = option(
-        None, "the corners of the model's box, or points on its surface (default: box for yolo-pose)"
-    )
 
 
 class Keypoints:

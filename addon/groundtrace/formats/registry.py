@@ -14,9 +14,7 @@ from ..core.options import Options, build_options, every_option
 from ..datasets.options import Selection
 from ..labelling.options import MaskOptions
 from .base import Format
-from .bop_challenge import ChallengeOptions
-from .clip_tracks import TrackOptions
-from .keypoints import KeypointOptions
+from .options import ExportOptions
 
 ENTRY_POINT_GROUP = "groundtrace.formats"
 
@@ -34,12 +32,6 @@ _BUILT_IN = {
     "tapvid3d": "tapvid3d:Tapvid3dFormat",
 }
 
-# Version 1 of the record lists these whatever the format. Any other is listed once it leaves its default.
-_ALWAYS_RECORDED = (
-    *("profile", "drop", "margin_px", "delta_mm", "val", "test", "classes", "min_visible_fraction"),
-    *("min_pixels", "boxes", "points", "seed", "selection"),
-)
-
 
 def format_names() -> list[str]:
     others = {point.name.lower() for point in entry_points(group=ENTRY_POINT_GROUP)}
@@ -53,7 +45,7 @@ def find_format(name: str) -> type[Format]:
         return getattr(importlib.import_module(f".{module}", __package__), attribute)
     for point in entry_points(group=ENTRY_POINT_GROUP):
         if point.name.lower() == name.lower():
-            remedy = "Mend or upgrade the package that provides it"
+            remedy = "Fix or upgrade the package that provides it"
             try:
                 found = point.load()
             except Exception as error:  # importing runs that package's own code
@@ -62,40 +54,6 @@ def find_format(name: str) -> type[Format]:
                 raise SetupError(point.value, "it is not derived from groundtrace.ImageFormat", remedy)
             return found
     raise InputError("format", f"{name!r} is unknown", f"Choose from {', '.join(format_names())}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ExportOptions(ChallengeOptions, KeypointOptions, TrackOptions):
-    """The options of all built-in formats. One that the chosen format does not take must keep its default.
-
-    Args:
-        val: The share of scenes for validation. None is 0.2 for COCO and YOLO, and otherwise 0.
-        test: The share of scenes for testing.
-        classes: Names or ids to keep. Empty keeps all.
-        min_visible_fraction: Leaves out instances that are less visible.
-        min_pixels: Leaves out instances with fewer visible pixels.
-        boxes: `visible` or `amodal`, for COCO and YOLO.
-        keypoints: `box` or `farthest`, for COCO and YOLO-pose.
-        channels: Any of `xyz` and `normals`, for `bop-challenge`.
-        depth_sensor: A preset's name or a file, for the BOP formats. None writes the exact depth.
-        profile: Where in a pixel a mask is sampled.
-        delta_mm: The depth test's tolerance, under a profile other than `exact`.
-        drop: Which poses BOP leaves out.
-        margin_px: A pose this near the image is not `outside`.
-        points: How many points to track.
-        seed: Chooses those points.
-        selection: Limits the export to some scenes, and that of a BOP dataset to some splits or sensors.
-
-    Raises:
-        InputError: If a value is out of range.
-
-    Example:
-        >>> options = groundtrace.ExportOptions(val=0.1, classes=["gear"])
-    """
-
-    def facts(self) -> dict[str, Any]:
-        """The options as an export records them."""
-        return _as_json(self)
 
 
 def _as_json(options: Options) -> dict[str, Any]:
@@ -141,7 +99,7 @@ class ExportSettings:
         return getattr(self.options, "selection", Selection())
 
     def require_honoured(self, is_dump: bool) -> None:
-        """Refuses those options for drawing masks that would have no effect on this kind of source."""
+        """Refuses those options for rendering masks that would have no effect on this kind of source."""
         if not isinstance(self.options, MaskOptions):
             return
         for declared in every_option(MaskOptions):
@@ -158,20 +116,14 @@ class ExportSettings:
 
     def recorded(self) -> dict[str, Any]:
         """The options as groundtrace_export.json lists them."""
-        defaults = self._defaults()
-        values = _as_json(ExportOptions()) | _as_json(self.options)
-        changed = [name for name, value in _as_json(self.options).items() if value != defaults[name]]
-        return {name: values[name] for name in (*_ALWAYS_RECORDED, *changed)}
+        return _as_json(self.options)
 
     def matches(self, recorded: dict[str, Any]) -> bool:
         """Whether an export with these recorded options is the same export."""
-        defaults = self._defaults()
+        defaults = _as_json(self.format.Options())  # of the options that were added since
         return all(
             recorded.get(name, defaults[name]) == value for name, value in _as_json(self.options).items()
         )
-
-    def _defaults(self) -> dict[str, Any]:
-        return _as_json(self.format.Options())
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -22,7 +22,7 @@ class Tapvid3dFormat(ClipFormat):
             path = change.stage(change.root / f"{name}_view{view}.npz")
             lengths = []
             with tempfile.TemporaryFile(dir=path.parent) as jpegs:
-                for frame, _ in clip.watch(view):
+                for frame, _ in clip.fill_view(view):
                     rgb = read_rgb(clip.dump.file(frame, RGB))
                     lengths.append(jpegs.write(encode_jpeg(rgb, _JPEG_QUALITY)))
                     yield frame

@@ -18,7 +18,8 @@ from ..datasets.track_sample import SAMPLE_FILE, video_library
 from ..io.files import file_sha256, json_bytes
 from ..io.images import encode_png, read_rgb
 from ..jobs.journal import Change
-from .clip_tracks import ClipFormat, ClipTracks, TrackOptions, pixel_corner
+from .clip_tracks import ClipFormat, ClipTracks, pixel_corner
+from .options import TrackOptions
 from .tracks_metadata import caption, describe, out_of_sight, view_names
 
 
@@ -44,7 +45,7 @@ def _write_views(clip: ClipTracks, folder: Path) -> Iterator[Frame]:
         for view, (name, source_name) in enumerate(zip(*view_names(clip), strict=True)):
             path = folder / "videos" / f"{name}.mp4"
             with _video(path, camera.width, camera.height, clip.settings["fps"]) as add:
-                for time, (frame, depth) in enumerate(clip.watch(view)):
+                for time, (frame, depth) in enumerate(clip.fill_view(view)):
                     add(read_rgb(clip.dump.file(frame, RGB)))
                     depths.writestr(zipfile.ZipInfo(f"{source_name}/frame_{time:04d}.png"), encode_png(depth))
                     yield frame

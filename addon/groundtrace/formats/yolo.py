@@ -14,8 +14,9 @@ from ..datasets.dataset import Dataset
 from ..datasets.image import Image, Instance
 from ..datasets.splits import ROLES
 from .base import Batch
-from .image_format import BoxOptions, Files, ImageFormat, ImageOptions, picture_name
-from .keypoints import KEYPOINTS, KeypointOptions, Keypoints
+from .image_format import Files, ImageFormat, image_file_name
+from .keypoints import KEYPOINTS, Keypoints
+from .options import BoxOptions, ImageOptions, KeypointOptions
 
 _NO_KEYPOINT = ["0", "0", "0"]
 
@@ -45,7 +46,7 @@ class YoloFormat(ImageFormat):
             words = [str(class_ids.index(instance.class_id)), *self.row(instance, image.camera)]
             lines.append(" ".join(words) + "\n")
         return {
-            f"images/{split}/{picture_name(image)}": image.require_rgb_file(),
+            f"images/{split}/{image_file_name(image)}": image.require_rgb_file(),
             f"labels/{split}/{image.name}.txt": "".join(lines).encode(),
         }
 

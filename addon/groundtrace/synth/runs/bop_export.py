@@ -7,9 +7,10 @@ from ...core.messages import count
 from ...datasets.dump.dataset import DumpDataset
 from ...datasets.reader import open_dataset
 from ...formats.base import FinishedExport, PlacedScene, Summary
-from ...formats.bop import BopFormat, BopOptions
+from ...formats.bop import BopFormat
 from ...formats.driver import write_batch
 from ...formats.export_folder import claim_folder, export_output, mark_complete
+from ...formats.options import BopOptions
 from ...formats.registry import ExportSettings
 from ...io.files import exclusive, list_names
 from ..recipe.plan import Plan

@@ -38,7 +38,7 @@ class _ListedTarget(msgspec.Struct):
 
 
 def target_findings(dataset: BopLayout, selected: Sequence[Stream]) -> Iterator[Finding]:
-    """A target is held against the test scenes with its number. One sensor or split must bear it out."""
+    """A target is compared with the test scenes of its number. One sensor or split must confirm it."""
     by_number: dict[int, list[Stream]] = {}
     for stream in dataset.streams:
         if stream.is_test and stream.folder.name.isdecimal():

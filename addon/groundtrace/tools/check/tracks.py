@@ -46,7 +46,7 @@ def _files(sample: TrackSample) -> Iterator[Finding]:
             yield finding("extra-file", name, "the sample does not list it")
         elif name not in present:
             yield finding("missing-file", name, "the file is missing")
-        # The first release hashed JSON by its content, as a dump does.
+        # Stored samples may have hashed their JSON by content, as a dump does.
         elif file_sha256(sample.root / name) != listed[name] != stored_hash(sample.root / name):
             yield finding("changed-file", name, "it does not match its checksum")
 
@@ -77,7 +77,7 @@ def _contents(sample: TrackSample) -> Iterator[Finding]:
 
 
 def _visibility(sample: TrackSample, view: int) -> Iterator[Finding]:
-    """Applies the stated rule to one view's stored depth, and holds the stored flags against the result."""
+    """Applies the stated rule to one view's stored depth, and compares the stored flags with the result."""
     rule = Rule.of(sample.meta["tracks"]["depth_test"])
     tracks = sample.tracks
     for time, depth in enumerate(sample.stored_depths(view)):

@@ -16,7 +16,7 @@ from ....datasets.bop.scene_log import moved_images
 from ....datasets.dump.reader import find_dump
 from ....datasets.pose_check import fit_to_depth
 from ....formats.driver import export_dataset
-from ....formats.registry import ExportOptions
+from ....formats.options import ExportOptions
 from ....jobs.progress import Progress
 from ....tools import edit_dataset
 from ....tools.annotate import annotate
