@@ -129,11 +129,11 @@ def run_generate(
     plan = resume.claim(run, plan)
     if not has_seed:
         announce(f"The run's seed is {plan.recipe.seed}.")
-    order = _order(plan, run, options, blender, workers)
+    job = _job(plan, run, options, blender, workers)
     remember_recipe(run, plan)
     scenes = range(shard, plan.recipe.scenes, shards)
     result = GenerateResult(run.root, seed=plan.recipe.seed)
-    if options.native and not order.toolkit_folder:
+    if options.native and not job.toolkit_folder:
         result.notes.append(
             "bop_toolkit_lib is not installed, so bop_native holds poses, cameras and images only"
         )
@@ -146,12 +146,12 @@ def run_generate(
                 deriving = pools.enter_context(open_pool(max(1, blenders // 2), len(scenes), isolated=True))
                 threads = pools.enter_context(ThreadPoolExecutor(blenders))
                 rendering = IN_THIS_PROCESS if render_here else Pool(threads, blenders)
-            board = WorkerMessages(order, announce)
-            Scheduler(order, rendering, deriving, render_here, result, progress, board).run(scenes)
+            messages = WorkerMessages(job, announce)
+            Scheduler(job, rendering, deriving, render_here, result, progress, messages).run(scenes)
         finally:
-            _close(order, workers, scenes)
+            _close(job, workers, scenes)
         if result.labels.images:
-            _finish(order)
+            _finish(job)
             if shards == 1 and plan.requires_targets:  # the other shards' scenes may well have poses
                 require_poses(run, result.labels)
             warn_of_unseen_classes(run, plan)
@@ -173,7 +173,7 @@ def _blender_count(options: GenerateOptions, workers: int | None) -> int:
     return workers or len(options.gpus) or 1
 
 
-def _order(
+def _job(
     plan: Plan, run: RunFolder, options: GenerateOptions, blender: Path | None, workers: Workers
 ) -> RenderJob:
     toolkit = runtime.package_folder("bop_toolkit_lib") if options.native else None
@@ -193,22 +193,22 @@ def _order(
     )
 
 
-def _close(order: RenderJob, workers: Workers, scenes: range) -> None:
+def _close(job: RenderJob, workers: Workers, scenes: range) -> None:
     """Ends the Blenders and brings the dump's index up to date, however the run has ended."""
-    run = order.run
+    run = job.run
     with suppress(OSError):
-        close_job(order.id)
+        close_job(job.id)
         if isinstance(workers, Pool) and workers.on_every_worker:
-            workers.on_every_worker(close_job, order.id)
+            workers.on_every_worker(close_job, job.id)
     with suppress(OSError), exclusive(run.work / "capture.lock", run.root, wait=True):
         if run.dump.frame_ids():
-            refresh_index(run.dump, {name for scene in scenes for name in order.frame_ids(scene)})
+            refresh_index(run.dump, {name for scene in scenes for name in job.frame_ids(scene)})
         elif scenes.step == 1:  # there is no other shard
             resume.release_if_empty(run)
 
 
-def _finish(order: RenderJob) -> None:
-    run = order.run
+def _finish(job: RenderJob) -> None:
+    run = job.run
     with exclusive(run.work / "capture.lock", run.root, wait=True):
         mark_labelled(run)
         write_contact_sheet(run.bop, run.root / CONTACT_SHEET)

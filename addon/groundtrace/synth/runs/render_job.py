@@ -93,22 +93,22 @@ class RenderJob(Struct, kw_only=True):
         return self.native and not (self.run.native / "train_pbr" / f"{scene:06d}").exists()
 
 
-def post(order: RenderJob, kind: NoticeKind, text: str) -> None:
-    write_json(order.run.work / "notices" / f"{order.id}-{os.urandom(8).hex()}.json", [kind, text])
+def post(job: RenderJob, kind: NoticeKind, text: str) -> None:
+    write_json(job.run.work / "notices" / f"{job.id}-{os.urandom(8).hex()}.json", [kind, text])
 
 
 class WorkerMessages:
-    """Announces each of an order's notices once, and adds the devices that they name to the run's record."""
+    """Announces each of a job's notices once, and adds the devices that they name to the run's record."""
 
-    def __init__(self, order: RenderJob, announce: Announce) -> None:
-        self._order = order
+    def __init__(self, job: RenderJob, announce: Announce) -> None:
+        self._job = job
         self._announce = announce
         self._seen: set[tuple[str, str]] = set()
 
     def read(self) -> None:
-        folder = self._order.run.work / "notices"
+        folder = self._job.run.work / "notices"
         for name in list_names(folder):
-            if not name.startswith(self._order.id):
+            if not name.startswith(self._job.id):
                 continue
             kind, text = read_json(folder / name)
             (folder / name).unlink()
@@ -119,7 +119,7 @@ class WorkerMessages:
                     self._record(kind, text)
 
     def _record(self, kind: str, device: str) -> None:
-        run = self._order.run
+        run = self._job.run
         # Not the capture's lock, which a Blender holds for as long as it writes the models.
         with exclusive(run.work / "locks" / "devices", run.root, wait=True):
             devices = read_json(run.devices) if run.devices.exists() else {}

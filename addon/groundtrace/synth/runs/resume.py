@@ -169,18 +169,18 @@ def _differ_by_rounding(old: Any, new: Any) -> bool:
     return math.isclose(old, new, rel_tol=_ROUNDING, abs_tol=_ROUNDING)
 
 
-def whole_frames(order: RenderJob, scene: int) -> tuple[int, list[str]]:
+def whole_frames(job: RenderJob, scene: int) -> tuple[int, list[str]]:
     """Counts the scene's frames whose hashes hold, and moves the others out of the dump. Adds notes."""
-    dump = order.run.dump
+    dump = job.run.dump
     count = 0
     notes = []
-    for name in order.frame_ids(scene):
+    for name in job.frame_ids(scene):
         if not (folder := dump.root / "frames" / name).exists():
             continue
         if dump.is_whole(name):
             count += 1
         else:
-            kept = set_aside(folder, order.run.work / "displaced")
+            kept = set_aside(folder, job.run.work / "displaced")
             notes.append(
                 f"{name} did not match its hashes and is rendered again; the old files are in {kept}"
             )

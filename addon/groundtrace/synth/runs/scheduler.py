@@ -43,13 +43,13 @@ class GenerateResult:
 class Scheduler:
     """Keeps every Blender busy, and hands each finished scene on to be labelled."""
 
-    order: RenderJob
+    job: RenderJob
     rendering: Pool
     deriving: Pool
     render_here: RenderHere | None
     result: GenerateResult
     progress: Progress
-    board: WorkerMessages
+    messages: WorkerMessages
 
     def __post_init__(self) -> None:
         self._renders: dict[Future[GroundtraceError | None], int] = {}
@@ -59,22 +59,22 @@ class Scheduler:
 
     def run(self, scenes: range) -> None:
         # A machine without OpenGL should say so now, and not after its first scene.
-        self._derive(open_mask_renderer, self.order)
+        self._derive(open_mask_renderer, self.job)
         self._take_stock(scenes)
-        per_scene = self.order.plan.frames_per_scene
+        per_scene = self.job.plan.frames_per_scene
         to_render: deque[int] = deque()
         to_label: deque[int] = deque()
         for scene in scenes:
-            is_whole = self._on_disk[scene] == per_scene and not self.order.lacks_native(scene)
+            is_whole = self._on_disk[scene] == per_scene and not self.job.lacks_native(scene)
             (to_label if is_whole else to_render).append(scene)
         missing = per_scene * len(scenes) - sum(self._on_disk.values())
-        resume.warn_if_too_large(self.order.run, self.order.plan, missing)
+        resume.warn_if_too_large(self.job.run, self.job.plan, missing)
         self._counter = Counter(self.progress, "Rendering", missing)
         try:
             while to_render or to_label or self._renders or self._derivations:
                 self._start_renders(to_render)
                 while to_label and len(self._derivations) <= 2 * self.deriving.size:
-                    self._derive(label_on_own_gpu, self.order, to_label.popleft())
+                    self._derive(label_on_own_gpu, self.job, to_label.popleft())
                 to_label += self._collect()
         finally:
             for future in (*self._renders, *self._derivations):
@@ -82,11 +82,11 @@ class Scheduler:
 
     def _take_stock(self, scenes: range) -> None:
         self._on_disk = dict.fromkeys(scenes, 0)
-        if not (self.order.run.dump.root / CAPTURE).exists():
+        if not (self.job.run.dump.root / CAPTURE).exists():
             return
-        started = [scene for scene in self.order.run.dump.scenes() if scene in scenes]
+        started = [scene for scene in self.job.run.dump.scenes() if scene in scenes]
         counter = Counter(self.progress, "Verifying", len(started))
-        verified = self.deriving.map(partial(resume.whole_frames, self.order), started)
+        verified = self.deriving.map(partial(resume.whole_frames, self.job), started)
         for scene, (count, notes) in zip(started, verified, strict=True):
             self._on_disk[scene] = count
             self.result.notes += notes
@@ -107,7 +107,7 @@ class Scheduler:
         """Waits a moment for tasks to end. Returns the scenes that are now rendered."""
         running = [*self._renders, *self._derivations]
         finished = wait(running, timeout=_SECONDS_BETWEEN_LOOKS, return_when=FIRST_COMPLETED).done
-        self.board.read()
+        self.messages.read()
         for scene in self._renders.values():
             self._count_frames(scene)
         rendered = []
@@ -121,19 +121,19 @@ class Scheduler:
     def _start_render(self, scene: int) -> None:
         submit = self.rendering.executor.submit
         if self.render_here:
-            future = submit(self.render_here, self.order, scene, partial(self._frame_done, scene))
+            future = submit(self.render_here, self.job, scene, partial(self._frame_done, scene))
         else:
-            future = submit(render_scene, self.order, scene)
+            future = submit(render_scene, self.job, scene)
         self._renders[future] = scene
 
     def _frame_done(self, scene: int) -> None:
-        self.board.read()
+        self.messages.read()
         self._count_frames(scene)
 
     def _count_frames(self, scene: int) -> None:
         """The disk is the one thing that every kind of worker shares with this process."""
-        frames = self.order.run.dump.root / "frames"
-        count = sum((frames / name).exists() for name in self.order.frame_ids(scene))
+        frames = self.job.run.dump.root / "frames"
+        count = sum((frames / name).exists() for name in self.job.frame_ids(scene))
         self.result.rendered += count - self._on_disk[scene]
         self._counter.step(count - self._on_disk[scene])
         self._on_disk[scene] = count
@@ -164,5 +164,5 @@ class Scheduler:
             outcome = future.result()
         if isinstance(outcome, Summary):
             if not self.result.labels.images:
-                self._derive(write_models, self.order.run)
+                self._derive(write_models, self.job.run)
             self.result.labels.add(outcome)
