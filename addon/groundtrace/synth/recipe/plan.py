@@ -1,5 +1,6 @@
 """A recipe with the command's options applied and its files resolved: all that a capture needs."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from os import PathLike
@@ -50,6 +51,9 @@ class Overrides(Options):
     units: Unit | None = option(None, "the unit of those models, unless a file states its own")
     seed: int | None = option(
         None, "the same seed gives the same scenes (default: the run's, or a random one)", at_least=0
+    )
+    images: int | None = option(
+        None, "how many images, rounded up to whole scenes; raising it extends a run", at_least=1
     )
     scenes: int | None = option(None, "how many scenes; raising it extends a run", at_least=1)
     frames: int | None = option(None, "views of each scene, or a clip's length", at_least=1)
@@ -262,6 +266,8 @@ def _overridden(path: Path, overrides: Overrides, model_size_m: float | None) ->
     if overrides.quality is not None:
         changes.setdefault("render", {})["quality"] = overrides.quality
     recipe = read_recipe(path, changes, model_size_m)
+    if overrides.images is not None:
+        _fit_to_images(recipe, overrides.images, overrides)
     if not recipe.classes and (overrides.models is not None or not recipe.clip):
         raise InputError(path, "classes: at least one class is needed", REMEDY)
     if overrides.models is not None:
@@ -269,6 +275,21 @@ def _overridden(path: Path, overrides: Overrides, model_size_m: float | None) ->
     elif overrides.units is not None:
         raise InputError("--units", "it describes --models, which was not given", "Set `units` in the recipe")
     return recipe
+
+
+def _fit_to_images(recipe: Recipe, images: int, overrides: Overrides) -> None:
+    """Sets the number of scenes, or if that was given, the number of views of each."""
+    if overrides.scenes is not None and overrides.frames is not None:
+        cause = flag("scenes") + " and " + flag("frames") + " fix the number of images already"
+        raise InputError(flag("images"), cause, "Leave out one of the three")
+    cameras = len(recipe.clip.views) if recipe.clip else 1
+    key, other, kind = (
+        ("frames", recipe.scenes, Frames) if overrides.scenes else ("scenes", recipe.frames, Scenes)
+    )
+    needed = math.ceil(images / (other * cameras))
+    setattr(
+        recipe, key, convert(needed, kind, Path("--images"), f"That is too many {key}; give fewer images")
+    )
 
 
 def _band_plan(

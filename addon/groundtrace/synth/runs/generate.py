@@ -4,13 +4,13 @@ import os
 import time
 import uuid
 import warnings
-from collections.abc import Container
+from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...core.errors import GroundtraceWarning, InputError
+from ...core.errors import GroundtraceError, GroundtraceWarning, InputError
 from ...core.messages import flag
 from ...core.options import option
 from ...datasets.dump.reader import Dump
@@ -25,10 +25,13 @@ from . import resume, runtime
 from .bop_export import mark_labelled, require_poses, warn_of_unseen_classes
 from .render_job import Announce, RenderJob, RunFolder, WorkerMessages
 from .resume import default_folder, recipe_meant, remember_recipe
-from .scheduler import GenerateResult, RenderHere, Scheduler
-from .worker_tasks import close_job
+from .scheduler import GenerateResult, RenderTask, Scheduler
+from .worker_tasks import close_job, render_scene
 
 CONTACT_SHEET = "contact_sheet.jpg"
+
+RenderHere = Callable[[RenderJob, int, Callable[[], None]], GroundtraceError | None]
+"""Renders a scene in this process, which is a Blender, and calls back after each frame."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,7 @@ class GenerateOptions(Overrides):
         models, units: A folder of models to use in place of the recipe's classes, and their unit.
         seed: In place of the recipe's. If neither names one, a new run gets a random seed and keeps it.
         scenes, frames, samples: In place of the recipe's.
+        images: Sets `scenes` for this many images, rounded up to whole scenes. It counts views for a rig.
         quality: `fast` is enough to train on, and `fine` is for people to look at.
         like: A real BOP dataset, whose camera, viewpoints, exposure and ways up are taken.
         hook: A Python file whose `on_scene` and `on_view` are called inside Blender.
@@ -147,7 +151,10 @@ def run_generate(
                 threads = pools.enter_context(ThreadPoolExecutor(blenders))
                 rendering = IN_THIS_PROCESS if render_here else Pool(threads, blenders)
             messages = WorkerMessages(job, announce)
-            Scheduler(job, rendering, deriving, render_here, result, progress, messages).run(scenes)
+            render: RenderTask = render_scene
+            if render_here:
+                render = lambda job, scene: render_here(job, scene, messages.read)  # noqa: E731
+            Scheduler(job, render, rendering, deriving, result, progress, messages).run(scenes)
         finally:
             _close(job, workers, scenes)
         if result.labels.images:

@@ -89,6 +89,8 @@ def _is_preview(path: Path) -> bool:
 def _quick(options: GenerateOptions, plan: Plan) -> GenerateOptions:
     """Whatever was not asked for is made small and cheap."""
     clip = plan.recipe.clip
+    if options.images is not None:
+        options = replace(options, images=None, scenes=plan.recipe.scenes, frames=plan.recipe.frames)
     scenes = options.scenes or (1 if clip else max(_SCENES, len(plan.bands)))
     frames = options.frames or (_CLIP_TIMES if clip else _VIEWS)
     images = scenes * frames * plan.frames_per_scene // plan.recipe.frames

@@ -102,7 +102,7 @@ class WorkerMessages:
 
     def __init__(self, job: RenderJob, announce: Announce) -> None:
         self._job = job
-        self._announce = announce
+        self.announce = announce
         self._seen: set[tuple[str, str]] = set()
 
     def read(self) -> None:
@@ -114,7 +114,7 @@ class WorkerMessages:
             (folder / name).unlink()
             if (kind, text) not in self._seen:
                 self._seen.add((kind, text))
-                self._announce(_WORDING[kind].format(text))
+                self.announce(_WORDING[kind].format(text))
                 if kind != "wait":
                     self._record(kind, text)
 

@@ -3,8 +3,6 @@
 import math
 import re
 import secrets
-import shutil
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from os import PathLike
@@ -13,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from ...core.errors import GroundtraceWarning, InputError
+from ...core.errors import InputError
 from ...core.messages import flag
 from ...datasets.dump.reader import open_dump
 from ...datasets.dump.records import CAPTURE
@@ -185,26 +183,6 @@ def whole_frames(job: RenderJob, scene: int) -> tuple[int, list[str]]:
                 f"{name} did not match its hashes and is rendered again; the old files are in {kept}"
             )
     return count, notes
-
-
-def bytes_per_image(plan: Plan) -> int:
-    """The dump and the BOP dataset: float depth, the image twice, and two small masks an instance."""
-    instances = sum(sum(group.count) / 2 for group in plan.groups)
-    pixels = sum(camera.image.area for camera in plan.cameras) / len(plan.cameras)
-    return int(8 * pixels + 12_000 * instances + 20_000)
-
-
-def warn_if_too_large(run: RunFolder, plan: Plan, images: int) -> None:
-    needed = images * bytes_per_image(plan)
-    free = shutil.disk_usage(run.root).free
-    if needed > free:
-        warnings.warn(
-            f"{images:,} more images need about {needed / 1e9:.3g} GB,"
-            f" and the disk of {run.root} has {free / 1e9:.3g} GB free."
-            " The run stops when it is full, and can be continued.",
-            GroundtraceWarning,
-            stacklevel=3,
-        )
 
 
 def remember_recipe(run: RunFolder, plan: Plan) -> None:

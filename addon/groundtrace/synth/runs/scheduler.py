@@ -1,4 +1,4 @@
-"""Shares a run's scenes out: first to a Blender, and then to be labelled."""
+"""Hands a run's scenes to the workers: first to be rendered, and then to be labelled."""
 
 from collections import deque
 from collections.abc import Callable
@@ -16,14 +16,15 @@ from ...jobs.pool import Pool, lost_workers_explained
 from ...jobs.progress import Counter, Progress
 from . import resume
 from .bop_export import write_models
+from .forecast import Forecast
 from .render_job import RenderJob, WorkerMessages
-from .worker_tasks import label_on_own_gpu, open_mask_renderer, render_scene
+from .worker_tasks import label_on_own_gpu, open_mask_renderer
 
 _FAILURES_IN_A_ROW = 5
 _SECONDS_BETWEEN_LOOKS = 0.5
 
-RenderHere = Callable[[RenderJob, int, Callable[[], None]], GroundtraceError | None]
-"""Renders a scene in this process, which is a Blender, and calls back after each frame."""
+RenderTask = Callable[[RenderJob, int], GroundtraceError | Summary | None]
+"""Renders what a scene lacks. Returns why that failed, or the scene's summary if it also labelled it."""
 
 
 @dataclass
@@ -41,18 +42,18 @@ class GenerateResult:
 
 @dataclass
 class Scheduler:
-    """Keeps every Blender busy, and hands each finished scene on to be labelled."""
+    """Keeps every renderer busy, and hands each finished scene on to be labelled."""
 
     job: RenderJob
+    render: RenderTask
     rendering: Pool
     deriving: Pool
-    render_here: RenderHere | None
     result: GenerateResult
     progress: Progress
     messages: WorkerMessages
 
     def __post_init__(self) -> None:
-        self._renders: dict[Future[GroundtraceError | None], int] = {}
+        self._renders: dict[Future[Any], int] = {}
         self._derivations: set[Future[Any]] = set()
         self._on_disk: dict[int, int] = {}
         self._failures_in_a_row = 0
@@ -68,7 +69,7 @@ class Scheduler:
             is_whole = self._on_disk[scene] == per_scene and not self.job.lacks_native(scene)
             (to_label if is_whole else to_render).append(scene)
         missing = per_scene * len(scenes) - sum(self._on_disk.values())
-        resume.warn_if_too_large(self.job.run, self.job.plan, missing)
+        self._forecast = Forecast(self.job, missing, self.messages.announce)
         self._counter = Counter(self.progress, "Rendering", missing)
         try:
             while to_render or to_label or self._renders or self._derivations:
@@ -101,7 +102,9 @@ class Scheduler:
             self.result.failures |= dict.fromkeys(waiting, reason)
             waiting.clear()
         while waiting and len(self._renders) < self.rendering.size:
-            self._start_render(waiting.popleft())
+            scene = waiting.popleft()
+            with lost_workers_explained():
+                self._renders[self.rendering.executor.submit(self.render, self.job, scene)] = scene
 
     def _collect(self) -> list[int]:
         """Waits a moment for tasks to end. Returns the scenes that are now rendered."""
@@ -110,6 +113,7 @@ class Scheduler:
         self.messages.read()
         for scene in self._renders.values():
             self._count_frames(scene)
+        self._forecast.update(self.result.rendered)
         rendered = []
         for future in finished:
             if future in self._renders:
@@ -117,18 +121,6 @@ class Scheduler:
             else:
                 self._derived(future)
         return rendered
-
-    def _start_render(self, scene: int) -> None:
-        submit = self.rendering.executor.submit
-        if self.render_here:
-            future = submit(self.render_here, self.job, scene, partial(self._frame_done, scene))
-        else:
-            future = submit(render_scene, self.job, scene)
-        self._renders[future] = scene
-
-    def _frame_done(self, scene: int) -> None:
-        self.messages.read()
-        self._count_frames(scene)
 
     def _count_frames(self, scene: int) -> None:
         """The disk is the one thing that every kind of worker shares with this process."""
@@ -138,24 +130,28 @@ class Scheduler:
         self._counter.step(count - self._on_disk[scene])
         self._on_disk[scene] = count
 
-    def _rendered(self, scene: int, future: Future[GroundtraceError | None]) -> list[int]:
+    def _rendered(self, scene: int, future: Future[Any]) -> list[int]:
         try:
-            failure = future.result()
+            outcome = future.result()
         except GroundtraceError:
             raise
         except OSError as error:
             raise explain(error) from error
         except Exception as crash:
-            failure = GroundtraceError(f"scene {scene}", f"its worker was lost ({crash!r})", "Run again")
-        if failure is None:
+            outcome = GroundtraceError(f"scene {scene}", f"its worker was lost ({crash!r})", "Run again")
+        if outcome is None:
             self._failures_in_a_row = 0
             return [scene]
+        if isinstance(outcome, Summary):
+            self._failures_in_a_row = 0
+            self._add_labels(outcome)
+            return []
         # Each of these would come up in every scene.
-        is_fault_of_recipe = isinstance(failure, InputError) and not any(self._on_disk.values())
-        if is_fault_of_recipe or isinstance(failure, DiskFullError | SetupError):
-            raise failure
+        is_fault_of_recipe = isinstance(outcome, InputError) and not any(self._on_disk.values())
+        if is_fault_of_recipe or isinstance(outcome, DiskFullError | SetupError):
+            raise outcome
         self._failures_in_a_row += 1
-        self.result.failures[scene] = str(failure)
+        self.result.failures[scene] = str(outcome)
         return []
 
     def _derived(self, future: Future[Any]) -> None:
@@ -163,6 +159,9 @@ class Scheduler:
         with lost_workers_explained():
             outcome = future.result()
         if isinstance(outcome, Summary):
-            if not self.result.labels.images:
-                self._derive(write_models, self.job.run)
-            self.result.labels.add(outcome)
+            self._add_labels(outcome)
+
+    def _add_labels(self, summary: Summary) -> None:
+        if not self.result.labels.images:
+            self._derive(write_models, self.job.run)
+        self.result.labels.add(summary)
