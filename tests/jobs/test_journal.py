@@ -1,28 +1,25 @@
 """In-place changes lose nothing, wherever they are stopped."""
 
+import io
+import re
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from pkgutil import resolve_name
 
 import pytest
 
 import groundtrace
-from groundtrace.jobs.journal import edit_in_place
+from groundtrace.frontends.cli import COMMANDS, build_parser
+from groundtrace.jobs.journal import edit_in_place, recover
 from support.commands import GROUNDTRACE, error_codes, refused, run
-from support.datasets import at, contents, copy, editing, write_scene
+from support.datasets import contents, copy, editing
+from support.in_place_jobs import IN_PLACE_JOBS, lacking_a_row
 from support.paths import CHECKOUT
 
 STATE = [".groundtrace/"]
-
-
-def dataset(root, scenes=1):
-    """The first pose is outside and has no row, so both annotate and repair have much to move."""
-    for number in range(scenes):
-        scene = write_scene(
-            root, [[at(900, 0, 500), at(0, 0, 500, 2), at(-100, 0, 500)]], f"train_pbr/{number:06d}"
-        )
-        with editing(scene / "scene_gt_info.json") as info:
-            del info["0"][0]
-    return root
+LOGS = [*STATE, "groundtrace_logs/"]
+JOBS = [job for jobs in IN_PLACE_JOBS.values() for job in jobs]
 
 
 def stopped_copies(mode, root, folder, *arguments):
@@ -36,31 +33,61 @@ def stopped_copies(mode, root, folder, *arguments):
     return copies
 
 
+def test_every_job_that_changes_a_dataset_in_place_is_enrolled():
+    package = CHECKOUT / "addon/groundtrace"
+    opens_journal = re.compile(rb"(?<!def )\b(edit_in_place|open_editor)\(")
+    modules = {path for path in package.rglob("*.py") if opens_journal.search(path.read_bytes())}
+    assert modules == {package / name for name in (*IN_PLACE_JOBS, "tools/edit_dataset.py")}
+    in_place_commands = {name for name in COMMANDS if "--in-place" in usage_of(name)}
+    assert in_place_commands == {job.words[0] for job in JOBS if ":" not in job.words[0]}
+
+
+def usage_of(command):
+    with redirect_stdout(io.StringIO()) as printed, pytest.raises(SystemExit):
+        build_parser([command]).parse_args([command, "--help"])
+    return printed.getvalue().partition("\n\n")[0]
+
+
+def run_job(job, root):
+    words = [word.replace("{}", str(root)) for word in job.words]
+    return resolve_name(words[0])(*words[1:]) if ":" in words[0] else run(*words)
+
+
 @pytest.mark.parametrize(
-    ("command", "mode"),
-    [("annotate", "kill"), ("annotate", "disk-full"), ("repair", "kill"), ("repair", "interrupt")],
+    ("job", "mode"),
+    [
+        pytest.param(job, mode, id=f"{job.words[0].rpartition(':')[2]}-{job.prepare.__name__}-{mode}")
+        for job in JOBS
+        for mode in job.modes
+    ],
 )
-def test_stopped_at_each_write_the_next_command_finishes_or_undoes(tmp_path, command, mode):
-    root = dataset(tmp_path / "dataset")
+def test_stopped_at_each_write_the_next_command_finishes_or_undoes(tmp_path, job, mode):
+    root = tmp_path / "dataset"
+    job.prepare(root)
     original, whole = contents(root), copy(root, tmp_path / "whole/dataset")
-    run(command, whole, "--in-place")
-    for stopped in stopped_copies(mode, root, tmp_path / "stopped", command, "{}", "--in-place"):
-        assert set(original.values()) <= set(contents(stopped).values())
+    run_job(job, whole)
+    assert contents(whole, LOGS) != original
+    for stopped in stopped_copies(mode, root, tmp_path / "stopped", *job.words):
         if contents(stopped, STATE) not in (original, contents(whole, STATE)):
             assert "interrupted-change" in error_codes(stopped)
+        if not job.is_undoable:
+            recover(stopped)
+            assert contents(stopped, STATE) in (original, contents(whole, STATE))
+            continue
+        assert set(original.values()) <= set(contents(stopped).values())
         undone = copy(stopped, stopped.with_name("undone"))
         run("undo", undone, status=None)
         assert contents(undone, STATE) == original
 
-        run(command, stopped, "--in-place")
-        assert contents(stopped / "train_pbr") == contents(whole / "train_pbr")
+        run_job(job, stopped)
+        assert contents(stopped, LOGS) == contents(whole, LOGS)
         while run("undo", stopped, status=None).status == 0:
             pass
         assert contents(stopped) == original
 
 
 def test_an_undo_that_is_killed_is_finished_by_the_next(tmp_path):
-    root = dataset(tmp_path / "data")
+    root = lacking_a_row(tmp_path / "data")
     original = contents(root)
     run("annotate", root, "--in-place")
     for stopped in stopped_copies("kill", root, tmp_path / "stopped", "undo", "{}"):
@@ -70,7 +97,7 @@ def test_an_undo_that_is_killed_is_finished_by_the_next(tmp_path):
 
 @pytest.mark.parametrize("in_place", [True, False])
 def test_an_interrupted_job_resumes_and_is_one_step_to_undo(tmp_path, in_place):
-    root, out = dataset(tmp_path / "data", scenes=3), None if in_place else tmp_path / "out"
+    root, out = lacking_a_row(tmp_path / "data", scenes=3), None if in_place else tmp_path / "out"
     original = contents(root)
     run("annotate", root, "--out", tmp_path / "whole")
 
@@ -89,7 +116,7 @@ def test_an_interrupted_job_resumes_and_is_one_step_to_undo(tmp_path, in_place):
 
 
 def test_a_second_writer_is_refused(tmp_path):
-    root = dataset(tmp_path / "data")
+    root = lacking_a_row(tmp_path / "data")
     with edit_in_place(root, "annotate", {}):
         second = subprocess.run(
             [*GROUNDTRACE, "repair", root / "train_pbr", "--in-place"], capture_output=True, text=True
@@ -99,7 +126,7 @@ def test_a_second_writer_is_refused(tmp_path):
 
 
 def test_undo_never_discards_later_edits(tmp_path):
-    root = dataset(tmp_path / "data")
+    root = lacking_a_row(tmp_path / "data")
     original = contents(root)
     run("annotate", root, "--in-place")
     (root / "train_pbr/000000/mask/000000_000000.png").write_bytes(b"retouched")
@@ -111,7 +138,7 @@ def test_undo_never_discards_later_edits(tmp_path):
 
 
 def test_a_journal_cannot_reach_outside_its_dataset(tmp_path):
-    root = dataset(tmp_path / "data")
+    root = lacking_a_row(tmp_path / "data")
     (tmp_path / "other.txt").write_text("someone else's")
     run("annotate", root, "--in-place")
     with editing(next(root.glob(".groundtrace/undo/*/*/applied.json"))) as plan:

@@ -2,12 +2,14 @@
 
     killer.py kill|interrupt|disk-full DATASET FOLDER ARGUMENT...
 
-In the arguments, {} is the copy. FOLDER/N is what the run that was stopped at write N left behind.
+The arguments are those of the command line, or `module:function` and that function's. In them, {} is the
+copy. FOLDER/N is what the run that was stopped at write N left behind.
 """
 
 import errno
 import itertools
 import os
+import pkgutil
 import shutil
 import signal
 import sys
@@ -18,6 +20,13 @@ import trimesh  # noqa: F401 (imported once here, and not in each child)
 from groundtrace.frontends.cli import main
 
 mode, dataset, folder, *arguments = sys.argv[1:]
+sys.path[0] = str(Path(__file__).parents[1])
+function = pkgutil.resolve_name(arguments[0]) if ":" in arguments[0] else None
+
+
+def call(*words):
+    function(*words)
+    return 0
 
 
 def stop_at(step, copy):
@@ -46,7 +55,8 @@ for step in itertools.count():
     copy = shutil.copytree(dataset, Path(folder, str(step), "dataset"))
     if (child := os.fork()) == 0:
         stop_at(step, copy)
-        os._exit(main([argument.replace("{}", str(copy)) for argument in arguments]))
+        words = [argument.replace("{}", str(copy)) for argument in arguments]
+        os._exit(call(*words[1:]) if function else main(words))
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if not (copy.parent / f"{step}.stopped").exists():
         shutil.rmtree(copy.parent)

@@ -1,13 +1,16 @@
 """Whoever does as a finding says is rid of it, and has no new error."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
+import trimesh
 from PIL import Image
 
 from support.commands import error_codes, findings, follow, run
-from support.datasets import HEIGHT, WIDTH, at, copy, editing, write_scene
+from support.datasets import HEIGHT, SHAPES, WIDTH, at, copy, editing, save, write_scene
+from support.depth import edit_depth
 from support.raycast import image
 
 SCENE = "train_pbr/000000"
@@ -81,3 +84,41 @@ def test_following_a_findings_remedy_removes_it(original, tmp_path, code):
     follow(paragraph[0].strip().splitlines()[-1], root)
     assert code not in {found["code"] for found in findings(root, "--deep")}
     assert not error_codes(root, "--deep")
+
+
+@pytest.mark.parametrize("has_models", [True, False])
+@pytest.mark.parametrize("has_coco", [True, False])
+def test_a_scene_that_was_never_labelled_is_sent_to_annotate(original, tmp_path, has_models, has_coco):
+    root = copy(original, tmp_path / "data")
+    for name in ("mask", "mask_visib", *(() if has_models else ("../../models",))):
+        shutil.rmtree((root / SCENE / name).resolve())
+    for name in ("info", *(() if has_coco else ("coco",))):
+        (root / SCENE / f"scene_gt_{name}.json").unlink()
+    assert "download" not in run("check", root, "--deep", status=1).out
+    (error,) = findings(root, "--deep", severity="error")
+    assert "never labelled" in error["message"]
+    if has_models:
+        follow(error["message"], root)
+        assert not error_codes(root, "--deep")
+
+
+@pytest.mark.parametrize("others", [[], [at(100, 0, 500, 2)]])
+def test_depth_that_reads_short_is_named_with_the_delta_that_keeps_the_masks(tmp_path, others):
+    plate = trimesh.creation.box((80, 60, 2))
+    scene = write_scene(tmp_path / "data", [[at(-100, 0, 500), *others]], shapes=SHAPES | {1: plate})
+    truth = image(scene / "mask_visib" / FIRST)
+    edit_depth(scene, lambda values: values - 250 * (np.arange(WIDTH) < WIDTH // 2))
+    ran = run("annotate", tmp_path / "data", "--out", tmp_path / "first", status=0 if others else 2)
+    said = " ".join((ran.out + ran.err).split())
+    assert "lies 25 mm in front" in said
+    assert "--delta-mm 40" in said
+    run("annotate", tmp_path / "data", "--out", tmp_path / "out", "--delta-mm", "40")
+    assert np.array_equal(image(tmp_path / "out" / SCENE / "mask_visib" / FIRST), truth)
+
+
+def test_a_target_list_may_ask_for_any_instance_of_the_image(tmp_path):
+    write_scene(tmp_path, [[at(-100, 0, 500), at(0, 0, 1100)]], "test/000001")
+    for asked, codes in ((1, set()), (2, set()), (3, {"target-mismatch"})):
+        target = {"scene_id": 1, "im_id": 0, "obj_id": 1, "inst_count": asked}
+        save(tmp_path / "test_targets_bop19.json", [target])
+        assert error_codes(tmp_path) == codes

@@ -50,6 +50,8 @@ class Change:
         self.staged: dict[str, None] = {}
         """A set that keeps its order."""
         self.removed: list[str] = []
+        self.scenes: list[str] = []
+        """What `undo` reports for a step that spans several scenes, in place of the step's name."""
 
     def stage(self, path: Path) -> Path:
         """Returns where to write the file or folder that is to take the place of `path`."""
@@ -110,6 +112,7 @@ class _StepPlan(msgspec.Struct):
     inputs: dict[str, str | None]
     originals: dict[str, tuple[int, int]] = {}
     """The files and bytes of each path that existed, by which undo sees that it is still whole."""
+    scenes: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -297,7 +300,7 @@ class InPlace:
         folders = {parent for name in results for parent in Path(name).parents}
         new_folders = [folder.as_posix() for folder in folders if not (self._root / folder).exists()]
         originals = {name: _extent(self._root / name) for name in existed}
-        plan = _StepPlan(name, results, existed, new_folders, read, originals)
+        plan = _StepPlan(name, results, existed, new_folders, read, originals, change.scenes)
         write_json(step / "planned.json", msgspec.to_builtins(plan))
         _apply(self._root, step)
 
@@ -395,4 +398,5 @@ def undo(root: Path, *, force: bool = False) -> Undone:
             remedy = "With " + flag("force") + f", changed files are set aside under {STATE_FOLDER}/displaced"
             raise InputError(root / edited, cause, remedy)
         job = rename(jobs[-1], jobs[-1].with_suffix(_UNDOING_KEPT if edited else _UNDOING))
-        return Undone(command, [plan.name for plan in plans], _revert(root, job))
+        changes = [name for plan in plans for name in plan.scenes or [plan.name]]
+        return Undone(command, changes, _revert(root, job))

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import cycle, groupby, islice
 from os import PathLike
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple, cast
 
 from ..core.errors import InputError
@@ -119,6 +120,8 @@ def annotate(
                 result.notes += sensor_disagreement(found, drops)
             if not is_resumed:
                 annotating.require_labels(found.scope)
+            if annotating.short_by_m:
+                result.notes.append("warning: " + ". ".join(annotating.depth_offset_advice()))
     return result
 
 
@@ -162,6 +165,8 @@ class _AnnotateJob:
     result: AnnotateResult
     visible: int = 0
     """How many instances so far have a visible pixel."""
+    short_by_m: list[float] = field(default_factory=list)
+    """The depth's offset at each instance so far whose mask it has erased."""
 
     def stage(self, reader: SceneSource, examination: _ScenePrecheck, change: Change) -> dict[int, list[int]]:
         """Stages one sensor's new files. Returns the indices that were dropped, by image id."""
@@ -183,13 +188,14 @@ class _AnnotateJob:
         tasks = ((reader.image(image_id), examination.old_labels[image_id]) for image_id in scene.gt)
         visible_before = self.visible
         with write_scene(scene, change, "replace") as writer:
-            for entries, reasons, is_disputed in self.pool.map(label, tasks):
+            for entries, reasons, is_disputed, short_by_m in self.pool.map(label, tasks):
                 for obj_id in set(scene.poses(entries.image_id).obj_ids):
                     writer.declare(obj_id)
                 carry_over_own_keys(scene, entries)
                 writer.add(entries)
                 self.result.add(entries)
                 self.visible += len(entries.annotations or ())
+                self.short_by_m += short_by_m
                 if reasons:
                     wrong[entries.image_id] = reasons
                 if is_disputed:
@@ -242,6 +248,16 @@ class _AnnotateJob:
             f" was dropped there. If the old labels were the right ones, {kept}"
         )
 
+    def depth_offset_advice(self) -> tuple[str, str]:
+        """The cause and the remedy, for masks that the depth's offset has erased."""
+        offset_mm = 1000 * median(self.short_by_m)
+        cause = (
+            f"the depth follows the shape of {count(len(self.short_by_m), 'model')} but lies"
+            f" {offset_mm:.0f} mm in front, so the depth test erases what would be visible"
+        )
+        larger = flag("delta-mm", str(round(offset_mm + self.options.delta_mm)))
+        return cause, "If the sensor reads short, correct the depth or give " + larger
+
     def require_labels(self, where: Path) -> None:
         """Refuses a result in which nothing is labelled, which takes the whole job back."""
         result = self.result
@@ -251,6 +267,9 @@ class _AnnotateJob:
         if not poses:
             raise InputError(where, "no pose was labelled, as scene_gt.json lists none", "Restore that file")
         cause = f"no pose was labelled: none of the {poses:,} has a visible pixel"
+        if self.short_by_m:
+            offset, remedy = self.depth_offset_advice()
+            raise InputError(where, f"{cause}, as {offset}", remedy)
         if outside := result.dropped["outside"]:
             cause += f", and {outside:,} lie outside their images"
         remedy = "Check the poses' axes and units, and cam_K; if they are right, give "

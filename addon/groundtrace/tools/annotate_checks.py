@@ -15,18 +15,22 @@ from ..datasets.bop.scene import Scene
 from ..datasets.bop.writer import ImageEntries, MaskFolders, write_labels
 from ..datasets.image import Image, posed_meshes
 from ..datasets.pose_check import fit_to_depth
-from ..labelling.masks import Silhouette, masks_of_silhouettes, render_silhouettes
+from ..labelling.masks import InstanceMasks, Silhouette, masks_of_silhouettes, render_silhouettes
 from ..labelling.options import PROFILES, LabelOptions, Profile
 from ..verification.depth_residuals import DepthMap, SurfaceSamples
+from ..verification.pose_check import FEWEST_PX
 from ..verification.pose_refinement import REACH_M
 from .diagnose.causes import sample_of
 from .diagnose.corrections import Correction
 from .diagnose.flagged_images import FlaggedImages
 from .diagnose.pose_scores import DepthScorer
+from .options import AnnotateOptions
 
 _SMALL_PART_DELTAS = 2  # a part whose diagonal is shorter than so many deltas can hide within the tolerance
 _EXACT_DELTA_PX = 4  # on a steep surface, the depth changes by this many pixels' widths from one to the next
 _FEWEST_LOST = 2  # another profile or delta may well hide an image's only instance
+_EVEN_OFFSET_SHARE = 0.5  # of a sensor's offset, by which it may vary over most of one model
+_LARGEST_BIAS_SHARE = 0.1  # of the distance; what lies further in front of a model is an occluder
 _CLOSELY_COVERED_SHARE = 0.15  # of a mesh's probes, of which over half face away
 
 
@@ -36,6 +40,8 @@ class CheckedImage(NamedTuple):
     """Why the depth contradicts a pose, by its index."""
     is_disputed: bool
     """Whether the labels that are replaced speak against the poses, and the depth does not settle that."""
+    short_by_m: list[float]
+    """How far in front the depth lies, for each instance whose mask only that offset has erased."""
 
 
 class OldLabels(NamedTuple):
@@ -63,18 +69,45 @@ def old_labels(scene: Scene, flagged: FlaggedImages) -> dict[int, OldLabels]:
     return labels
 
 
-def label_checked(options: LabelOptions, folders: MaskFolders, task: tuple[Image, OldLabels]) -> CheckedImage:
+def label_checked(
+    options: AnnotateOptions, folders: MaskFolders, task: tuple[Image, OldLabels]
+) -> CheckedImage:
     """Labels an image. If anything contradicts a pose, none is dropped, so that it can be corrected."""
     image, old = task
     profile = PROFILES[options.profile]
     silhouettes = render_silhouettes(posed_meshes(image), image.camera, profile)
-    wrong = _vet(image, silhouettes, profile)
+    wrong = {} if options.trust_poses else _vet(image, silhouettes, profile)
     masks = masks_of_silhouettes(silhouettes, image.camera, image.depth_m, profile, options.delta_mm / 1000)
     visible = sum(one.visible.count > 0 for one in masks)
     is_disputed = not wrong and old.dispute(visible, has_depth=image.depth is not None)
     if wrong or is_disputed:
         options = replace(options, drop="none")
-    return CheckedImage(write_labels(image, masks, options, folders), wrong, is_disputed)
+    short_by_m = _erasing_offsets_m(image, silhouettes, masks, profile)
+    return CheckedImage(write_labels(image, masks, options, folders), wrong, is_disputed, short_by_m)
+
+
+def _erasing_offsets_m(
+    image: Image, silhouettes: Sequence[Silhouette], masks: Sequence[InstanceMasks], profile: Profile
+) -> list[float]:
+    """Finds the hidden instances whose shape the depth follows closely, as a sensor that reads short does."""
+    offsets_m = []
+    for silhouette, own in zip(silhouettes, masks, strict=True):
+        hidden_px = own.valid_count - own.visible.count
+        if image.depth_m is None or hidden_px < max(FEWEST_PX, own.valid_count / 2):
+            continue
+        if sum(own.full.overlap(other.visible) for other in masks) > own.valid_count / 2:
+            continue  # another instance hides it
+        measured_m = image.depth_m[silhouette.box.within(image.camera.image)]
+        compared = (silhouette.inverse_depth > 0) & (measured_m > 0)
+        model_m = profile.near_m / silhouette.inverse_depth[compared]
+        in_front_m = model_m - measured_m[compared]
+        low_m, offset_m, high_m = np.quantile(in_front_m, [0.2, 0.5, 0.8])
+        if (
+            high_m - low_m <= _EVEN_OFFSET_SHARE * offset_m
+            and offset_m <= _LARGEST_BIAS_SHARE * model_m.mean()
+        ):
+            offsets_m.append(float(offset_m))
+    return offsets_m
 
 
 def _vet(image: Image, silhouettes: Sequence[Silhouette], profile: Profile) -> dict[int, str]:
@@ -83,7 +116,7 @@ def _vet(image: Image, silhouettes: Sequence[Silhouette], profile: Profile) -> d
     if scorer is None:
         return {}
     quick = scorer.score(Correction())
-    unproven = quick.is_tested & ~quick.holds
+    unproven = quick.is_tested & ~quick.fits
     if not quick.is_refuted.any() and not _is_closely_covered(scorer, unproven, silhouettes, profile):
         return {}
     fits = fit_to_depth(image)

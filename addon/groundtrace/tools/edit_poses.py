@@ -50,8 +50,10 @@ def move_poses(stream: Stream, image_id: int, moves: Sequence[PoseMove], options
     if stream.is_protected and not options.include_test:
         remedy = "Use " + flag("include-test") + " to change it all the same"
         raise InputError(stream.folder, "it is in a test split, which is left alone", remedy)
-    job = {"stream": stream.label, "image": image_id}
+    job = {"stream": stream.label, "image": image_id, "to": [move.after.tolist() for move in moves]}
     with edit_in_place(stream.root, COMMAND, job) as editor:
+        if editor.has_done(stream.label):
+            return
         scene = Scene(stream)
         reader = Source.of(options, stream.root).for_scene(scene)
         require_plausible_units(reader)

@@ -41,7 +41,7 @@ _ERRORS = {
     + command("repair")
     + " cannot tell which file is right",
     # Files
-    "missing-file": _RESTORE,
+    "missing-file": "Restore it, unless the message says what makes it",
     "missing-image": _RESTORE,
     "missing-depth": _RESTORE,
     "missing-mask": _REPAIR,

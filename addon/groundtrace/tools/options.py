@@ -25,7 +25,7 @@ class EditOptions(ReadOptions):
     include_test: bool = option(
         False, "change test splits too, whose scores then differ from others'", label="Include Test Splits"
     )
-    trust_poses: bool = option(False, "go on although the depth or the boxes speak against the poses")
+    trust_poses: bool = option(False, "do not verify the poses against the depth or the boxes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class AnnotateOptions(LabelOptions, EditOptions):
         drop: Which poses to remove: `outside`, `invisible` or `none`.
         margin_px: A pose this near the image is not `outside`.
         include_test: Whether test splits are changed too.
-        trust_poses: Whether to go on although the depth or the boxes speak against the poses.
+        trust_poses: Whether to skip verifying the poses against the depth or the boxes.
         selection, models, model_unit, pose_unit: As for `open_dataset`.
 
     Raises:
@@ -79,7 +79,7 @@ class RepairOptions(EditOptions):
         convention: A mistake to undo, as `check` names it. Nothing else is repaired in that run.
         open_masks: Whether to open every mask of a large dataset too, where the JSON raises no doubt.
         include_test: Whether test splits are changed too.
-        trust_poses: Whether to go on although the depth or the boxes speak against the poses.
+        trust_poses: Whether to skip verifying the poses against the depth or the boxes.
         selection, models, model_unit, pose_unit: As for `open_dataset`.
 
     Raises:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.errors import InputError
+from ...core.messages import command
 from ...datasets.bop.dataset import Source
 from ...datasets.bop.layout import Stream
 from ...datasets.bop.scene import Scene
@@ -169,8 +170,12 @@ class _SceneCheck:
         survey = self._survey
         if survey.lens_error:
             yield finding("unsupported-camera", self._name(stream.camera_file), survey.lens_error.cause)
+        if len(scene.gt) and not stream.info_file.exists():
+            has_masks = scene.full_masks.names or scene.visible_masks.names
+            message = "the scene has none" if has_masks else "the scene was never labelled"
+            message += "; " + command("annotate") + " makes labels from the poses and the meshes"
+            yield finding("missing-file", self._info, message)
         for code, path, is_there in (
-            ("missing-file", stream.info_file, stream.info_file.exists()),
             ("missing-folder", stream.image_folder, scene.images),
             ("missing-folder", stream.mask_folder, scene.full_masks.names),
             ("missing-folder", stream.visible_folder, scene.visible_masks.names),

@@ -73,15 +73,10 @@ def _target_problem(target: _ListedTarget, scenes: Sequence[LazyScene]) -> str |
     if target.obj_id is None or not isinstance(target.im_id, int):
         return None
     posed = [scene for scene in scenes if scene.stream.gt_file.exists() and target.im_id in scene.gt]
-    known = [
-        counts for scene in posed if (counts := test_targets.target_counts(scene, target.im_id)) is not None
-    ]
-    found = [counts.get(target.obj_id, 0) for counts in known]
-    if found and target.inst_count not in found:
-        return (
-            f"it asks for {target.inst_count} of object {target.obj_id},"
-            f" and {found[0]} are at least {test_targets.LEAST_VISIBLE:.0%} visible"
-        )
+    found = [scene.poses(target.im_id).obj_ids.count(target.obj_id) for scene in posed]
+    # Published lists also ask for instances that are less visible than BOP's rule demands.
+    if found and not 0 <= (target.inst_count or 0) <= max(found):
+        return f"it asks for {target.inst_count} of object {target.obj_id}, and the image has {max(found)}"
     return None
 
 

@@ -141,7 +141,7 @@ def _size_suspicion(scene: Scene) -> ResizeEvidence | None:
 
 
 def _raises_doubt(stored: PoseScores) -> bool:
-    holding = np.count_nonzero(stored.holds)
+    holding = np.count_nonzero(stored.fits)
     refuted = np.count_nonzero(stored.is_refuted)
     return bool(holding <= _HOLDING_SHARE * stored.is_tested.sum() or refuted > _REFUTED_SHARE * holding)
 
@@ -180,15 +180,42 @@ def _right_ids(source: SceneSource, scorers: Sequence[PoseScorer], stored: PoseS
             for obj_id in doubted:
                 own = tried.of(obj_ids == obj_id)
                 is_better = own.score.sum() > best[obj_id].score.sum()
-                if is_better and _explains(own, stored.of(obj_ids == obj_id)):
+                if is_better and fits_clearly_better(own, stored.of(obj_ids == obj_id)):
                     best[obj_id] = own
                     right_ids[obj_id] = model
+    return _completed_swap(right_ids, source, scorers, stored) if right_ids else {}
+
+
+def _completed_swap(
+    right_ids: dict[int, int], source: SceneSource, scorers: Sequence[PoseScorer], stored: PoseScores
+) -> dict[int, int]:
+    """Gives another model to each id whose own has gone to a different id, unless it plainly fits its own.
+
+    A small model may fit the depth of a larger one, so that only one half of a swap shows by itself.
+    """
+    obj_ids = np.concatenate([scorer.obj_ids for scorer in scorers])
+    present = {obj_id for image_id in source.scene.gt for obj_id in source.scene.poses(image_id).obj_ids}
+    right_ids = dict(right_ids)
+    kept: set[int] = set()
+    while displaced := (present & set(right_ids.values())) - right_ids.keys() - kept:
+        obj_id = min(displaced)
+        own = obj_ids == obj_id
+        free = source.models.files.keys() - right_ids.values() - (present - right_ids.keys())
+        tried = {}
+        for model in sorted(free, key=lambda model: model not in right_ids):  # in a tie, close the cycle
+            with suppress(InputError):
+                tried[model] = scores_of(scorers, Correction(obj_ids={obj_id: model})).of(own)
+        best = max(tried, key=lambda model: tried[model].score.sum(), default=None)
+        if best is None or fits_clearly_better(stored.of(own), tried[best]):
+            kept.add(obj_id)
+        else:
+            right_ids[obj_id] = best
     return right_ids
 
 
-def _explains(corrected: PoseScores, stored: PoseScores) -> bool:
-    holding = np.count_nonzero(corrected.holds)
-    mended = holding - np.count_nonzero(stored.holds)
+def fits_clearly_better(corrected: PoseScores, stored: PoseScores) -> bool:
+    holding = np.count_nonzero(corrected.fits)
+    mended = holding - np.count_nonzero(stored.fits)
     if not holding or mended < 0 or corrected.is_refuted.sum() > _STILL_REFUTED_SHARE * holding:
         return False
     score = corrected.score.sum()
@@ -201,23 +228,23 @@ def _best(
 ) -> tuple[Correction, PoseScores] | None:
     tried = [(correction, scores_of(scorers, correction)) for correction in candidates]
     correction, corrected = max(tried, key=lambda pair: pair[1].score.sum())
-    if not _explains(corrected, stored):
+    if not fits_clearly_better(corrected, stored):
         return None
-    if correction.obj_ids and corrected.holds.sum() - stored.holds.sum() < 2:  # one may be chance
+    if correction.obj_ids and corrected.fits.sum() - stored.fits.sum() < 2:  # one may be chance
         return None
     first = scorers[0]
-    if isinstance(first, BoxScorer) and not first.has_models and corrected.holds.sum() < _FEWEST_ORIGINS:
+    if isinstance(first, BoxScorer) and not first.has_models and corrected.fits.sum() < _FEWEST_ORIGINS:
         return None
     if correction.convention in POSE_CONVENTIONS or not isinstance(first, DepthScorer):
         return correction, corrected
 
     is_fitted = correction.radial_k1 or any(correction.offset_m) or correction.depth_factor != 1
     is_plain = correction.convention and _is_beyond_doubt(correction)
-    if is_fitted and not is_plain and corrected.holds.sum() < _FEWEST_FOR_AN_ESTIMATE:
+    if is_fitted and not is_plain and corrected.fits.sum() < _FEWEST_FOR_AN_ESTIMATE:
         return None
     if any(correction.offset_m) or correction.depth_factor != 1:
         poses_m = np.concatenate([scorer.poses_m for scorer in scorers])
-        distance_m = float(np.median(poses_m[corrected.holds, 2, 3]))
+        distance_m = float(np.median(poses_m[corrected.fits, 2, 3]))
         moved_m = np.linalg.norm(correction.offset_m) + abs(1 / correction.depth_factor - 1) * distance_m
         if moved_m <= first.depth.bias_limit_m(distance_m):
             return None
@@ -233,8 +260,8 @@ def _worded(
     stream = source.scene.stream
     against = "the depth" if isinstance(scorer, DepthScorer) else "their boxes"
     evidence = (
-        f"with that undone, {corrected.holds.sum()} of {corrected.is_tested.sum()} sampled poses"
-        f" fit {against}, and {stored.holds.sum()} do now"
+        f"with that undone, {corrected.fits.sum()} of {corrected.is_tested.sum()} sampled poses"
+        f" fit {against}, and {stored.fits.sum()} do now"
     )
     remedy = "Run " + command("repair", convention=correction.convention)
     code = "pose-convention"
@@ -278,9 +305,11 @@ def _worded(
         mistake = f"depth_scale is {scale:g}, and the depth meets the models at {right:.4g}"
         if correction.convention is None:
             remedy = f"Multiply depth_scale by {correction.depth_factor:.4f}, which is an estimate"
-    return Cause(
-        code, path, f"{mistake} ({evidence})", remedy, correction, holding=int(corrected.holds.sum())
-    )
+    if correction.offset_m[2] < 0 or (correction.convention is None and correction.depth_factor > 1):
+        remedy += ". If the sensor reads short, labelling its depth as it is takes a larger " + flag(
+            "delta-mm"
+        )
+    return Cause(code, path, f"{mistake} ({evidence})", remedy, correction, holding=int(corrected.fits.sum()))
 
 
 def _resized(scene: Scene, correction: Correction, evidence: str) -> Cause:

@@ -36,7 +36,7 @@ class PoseScores(NamedTuple):
     score: Floats
     """At most 1, and negative where the evidence speaks against the pose."""
     is_tested: Bools
-    holds: Bools
+    fits: Bools
     is_refuted: Bools
 
     @classmethod
@@ -95,9 +95,9 @@ class DepthScorer:
         past = np.count_nonzero(is_past & (residual_m > 0), axis=1)
         past_share = _EXACT_PAST_SHARE if depth.is_exact else _SENSOR_PAST_SHARE
         is_refuted = past >= np.maximum(_FEWEST_PROBES / 2, past_share * tested)
-        holds = (near >= np.maximum(_FEWEST_PROBES, _HOLDING_SHARE * tested)) & ~is_refuted
+        fits = (near >= np.maximum(_FEWEST_PROBES, _HOLDING_SHARE * tested)) & ~is_refuted
         score = (fit.sum(axis=1) - _PAST_PENALTY * past) / _PROBES
-        return PoseScores(score, tested >= _FEWEST_PROBES, holds, is_refuted)
+        return PoseScores(score, tested >= _FEWEST_PROBES, fits, is_refuted)
 
 
 @dataclass(frozen=True)
@@ -123,9 +123,9 @@ class BoxScorer:
             doubtful = ~boxes_hold(self.boxes, camera.project(poses_m[:, :3, 3])) | (poses_m[:, 2, 3] <= 0)
             last_px = camera.width - 1, camera.height - 1  # a box that is cut there may leave its origin out
             is_tested = (self.boxes[:, :2] > 0).all(axis=1) & (self.boxes[:, 2:] < last_px).all(axis=1)
-        holds = is_tested & ~doubtful
+        fits = is_tested & ~doubtful
         is_refuted = is_tested & doubtful
-        return PoseScores(holds.astype(float) - is_refuted, is_tested, holds, is_refuted)
+        return PoseScores(fits.astype(float) - is_refuted, is_tested, fits, is_refuted)
 
 
 PoseScorer = DepthScorer | BoxScorer

@@ -188,7 +188,7 @@ class LabelMatch:
     @property
     def coco_is_right(self) -> bool:
         annotations = self.evidence.stored.annotations
-        if annotations is None:
+        if annotations is None or (self.evidence.stored.info_rows is None and self.evidence.visible is None):
             return True
         counts = self.evidence.rows.count_visible
         seen = filter(self.is_seen, self.poses)
@@ -226,8 +226,7 @@ def reconcile(evidence: LabelEvidence) -> LabelMatch:
     def full_misfit(pose: int, index: int) -> float:
         return mask_misfit(outlines[pose], full_masks[index].box, whole=True)
 
-    costs = _cost_table(len(outlines), sorted(full_masks), full_misfit)
-    full = _assign_masks(evidence, full_masks, costs, {k: k for k in full_masks}, "mask")
+    full = _assign_masks(evidence, full_masks, full_misfit, {k: k for k in full_masks}, "mask")
 
     def visible_misfit(pose: int, index: int) -> float:
         mask = visible_masks[index]
@@ -240,15 +239,18 @@ def reconcile(evidence: LabelEvidence) -> LabelMatch:
     likeliest = {k: k for k in visible_masks}
     if visible_masks.keys() <= full_masks.keys():  # the two folders are numbered alike
         likeliest = {pose: k for pose, k in full.items() if k in visible_masks}
-    costs = _cost_table(len(outlines), sorted(visible_masks), visible_misfit)
-    visible = _assign_masks(evidence, visible_masks, costs, likeliest, "mask_visib")
+    visible = _assign_masks(evidence, visible_masks, visible_misfit, likeliest, "mask_visib")
 
     masks_only = LabelMatch(evidence, {}, full, visible)
     return LabelMatch(evidence, _assign_rows(masks_only), full, visible)
 
 
 def _assign_masks(
-    evidence: LabelEvidence, masks: dict[int, Mask], costs: Floats, likeliest: Assignment, folder: str
+    evidence: LabelEvidence,
+    masks: dict[int, Mask],
+    misfit: Callable[[int, int], float],
+    likeliest: Assignment,
+    folder: str,
 ) -> Assignment:
     """Assigns one folder's masks. `likeliest` is what their numbers say, and stands unless it is beaten."""
     if not masks:
@@ -257,7 +259,7 @@ def _assign_masks(
     indices = sorted(masks)
     column = {k: j for j, k in enumerate(indices)}
     likeliest = {pose: k for pose, k in likeliest.items() if pose < len(outlines)}
-    fits = all(np.isfinite(costs[pose, column[k]]) for pose, k in likeliest.items())
+    fits = all(np.isfinite(misfit(pose, k)) for pose, k in likeliest.items())
     # A gap in the numbers, or a mask for every pose, shows that the masks are numbered by pose.
     numbered_by_pose = len(indices) == len(outlines) or indices[-1] >= len(indices)
     held_by_full_masks = folder == "mask_visib" and bool(evidence.full)
@@ -267,6 +269,9 @@ def _assign_masks(
             cause = f"{len(indices)} files in {folder} cannot be matched to {len(outlines)} poses"
             raise UnsettledError(f"{cause} without the models", "Give them with " + flag("models"))
         return likeliest
+    if fits and len(likeliest) == len(indices) == len(outlines):  # as for nearly every image
+        return likeliest
+    costs = _cost_table(len(outlines), indices, misfit)
 
     def without_empty(assignment: Assignment) -> Assignment:
         return {pose: k for pose, k in assignment.items() if masks[k].count}
@@ -320,7 +325,7 @@ def _assign_rows(reading: LabelMatch) -> Assignment:
         _require_row_can_go(reading, assignment, j)
     outlines = reading.evidence.outlines
     lacks_evidence = any(outlines[pose].shape is None and pose not in reading.visible for pose in poses)
-    if len(rows) != len(poses) and lacks_evidence:
+    if len(rows) != len(poses) and lacks_evidence and reading.evidence.stored.info_rows is not None:
         cause = "neither masks nor models show which rows are missing"
         raise UnsettledError(cause, "Give the models with " + flag("models"))
     return assignment

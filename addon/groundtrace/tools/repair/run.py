@@ -120,25 +120,25 @@ class _RepairJob:
     result: RepairResult
 
     def undo_convention(self, convention: Convention) -> None:
-        plans = []
-        counter = Counter(self.progress, "Planning scenes", len(self.editable))
-        for plan in self.pool.map(plan_convention, [(self.source, one, convention) for one in self.editable]):
-            if plan.refusal:
-                raise plan.refusal
-            plans.append(plan)
-            counter.step()
-        if not any(plan.images for plan in plans):
+        """All scenes change in one step, as most of these corrections do harm if they are made twice."""
+        if self.editor and self.editor.has_done(convention):
+            self.result.notes.append("An interrupted run had made the correction, which is kept")
+            return
+        plans = plan_convention(self.source, self.editable, convention, self.pool, self.progress)
+        needed = [plan for plan in plans if plan.images]
+        if not needed:
             cause = f"no scene that may be changed fits its images better when read as {convention}"
             remedy = command("check", deep="") + " names the cause, if there is one"
             raise InputError(self.dataset.scope, cause, remedy + "; test splits need " + flag("include-test"))
         for plan in plans:
             label = plan.stream.label
-            self.result.notes += (
-                plan.notes if plan.images else [f"{label} fits better as it is, and was left alone"]
-            )
+            self.result.notes += plan.notes
             self.result.repaired += [RepairedImage(label, image, convention, {}, []) for image in plan.images]
-            if self.editor and plan.images:
-                with self.editor.change(label) as change:
+        if self.editor:
+            inputs = [path for plan in needed for path in (plan.stream.gt_file, plan.stream.camera_file)]
+            with self.editor.change(convention, inputs) as change:
+                change.scenes = [plan.stream.label for plan in needed]
+                for plan in needed:
                     stage_convention(plan, change)
 
     def realign(self, options: RepairOptions) -> None:

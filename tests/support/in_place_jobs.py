@@ -1,0 +1,95 @@
+"""Every job that changes a dataset in place, on a dataset that gives it something to do."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from groundtrace.core.camera import Camera
+from groundtrace.core.poses import pose
+from groundtrace.datasets.bop.append import AppendSettings, NewFrame, append_frames
+from groundtrace.datasets.bop.layout import find_dataset
+from groundtrace.datasets.image import Image
+from groundtrace.jobs.journal import edit_in_place
+from groundtrace.jobs.pool import IN_THIS_PROCESS
+from groundtrace.labelling.options import LabelOptions
+from groundtrace.tools.edit_poses import PoseMove, move_poses
+from groundtrace.tools.options import AnnotateOptions
+
+from .datasets import HEIGHT, WIDTH, K, at, editing, write_scene
+from .depth import edit_poses
+
+TURNED = [[0.6, -0.8, 0], [0.8, 0.6, 0], [0, 0, 1]]
+
+
+class Job(NamedTuple):
+    prepare: Callable
+    """Builds the dataset in the folder that it is given."""
+    words: list
+    """The command line, or `module:function` and its arguments. {} is the dataset."""
+    modes: tuple = ("kill",)
+    is_undoable: bool = True
+
+
+def lacking_a_row(root, scenes=1):
+    """The first pose is outside and has no row, so both annotate and repair have much to move."""
+    for number in range(scenes):
+        poses = [at(900, 0, 500), at(0, 0, 500, 2), at(-100, 0, 500)]
+        scene = write_scene(root, [poses], f"train_pbr/{number:06d}")
+        with editing(scene / "scene_gt_info.json") as info:
+            del info["0"][0]
+    return root
+
+
+def transposed(root):
+    for number in range(2):
+        scene = write_scene(root, [[at(-100, 0, 500, 1, TURNED)]], f"train_pbr/{number:06d}")
+        edit_poses(scene, lambda R, t: (R.T, t))
+
+
+def transposed_without_models(root):
+    """Nothing in the images tells whether a scene has been corrected already."""
+    transposed(root)
+    shutil.rmtree(root / "models")
+
+
+def one_box(root):
+    write_scene(root, [[at(-100, 0, 500)]])
+
+
+def save_a_moved_pose(root):
+    before, after = (pose(np.eye(3), (x, 0, 0.5)) for x in (-0.1, -0.09))
+    (stream,) = find_dataset(Path(root)).streams
+    move_poses(stream, 0, [PoseMove(0, 1, before, after)], AnnotateOptions())
+
+
+def append_a_frame(root):
+    """What write_bop does once Blender has been read."""
+    image = Image(camera=Camera.from_matrix(K, WIDTH, HEIGHT), instances=())
+    color, depth_m = np.zeros((HEIGHT, WIDTH, 3), dtype=np.uint8), np.ones((HEIGHT, WIDTH))
+    frame = NewFrame(image, color, depth_m, {"cam_K": K.ravel().tolist(), "depth_scale": 1.0}, [], [], [])
+    settings = AppendSettings(1000, None, LabelOptions(), "mm", [1])
+    with (
+        edit_in_place(Path(root), "write_bop", {}, undoable=False) as editor,
+        editor.change("frames") as change,
+    ):
+        append_frames(Path(root), [frame], settings, change, IN_THIS_PROCESS)
+
+
+TRANSPOSE = ["repair", "{}", "--convention", "transposed", "--in-place"]
+
+IN_PLACE_JOBS = {
+    "tools/annotate.py": [Job(lacking_a_row, ["annotate", "{}", "--in-place"], ("kill", "disk-full"))],
+    "tools/repair/run.py": [
+        Job(lacking_a_row, ["repair", "{}", "--in-place"], ("kill", "interrupt")),
+        Job(transposed, TRANSPOSE),
+        Job(transposed_without_models, TRANSPOSE),
+    ],
+    "tools/edit_poses.py": [Job(one_box, ["support.in_place_jobs:save_a_moved_pose", "{}"])],
+    "frontends/bproc/bop_writer.py": [
+        Job(one_box, ["support.in_place_jobs:append_a_frame", "{}"], is_undoable=False)
+    ],
+}
+"""By the module that opens the journal. A test fails for any such module that is not listed."""
