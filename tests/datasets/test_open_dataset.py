@@ -1,5 +1,6 @@
 """`open_dataset` gives the same images, whatever they are stored as."""
 
+import os
 import pickle
 import shutil
 import subprocess
@@ -88,6 +89,25 @@ def test_the_training_example_learns_with_two_loader_workers():
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     losses = [float(line.split()[-1]) for line in printed.splitlines()]
     assert losses[-1] < losses[0]
+
+
+_FORKING_LOADER = """
+import multiprocessing, sys
+import numpy as np, groundtrace
+dump, bop = map(groundtrace.open_dataset, sys.argv[1:])
+def item(index):
+    whole = [instance.mask.count for instance in dump[index].instances]
+    return whole, float(np.nansum(bop[index].object_coordinates_m))
+expected = [item(0), item(1)]
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.map_async(item, [0, 1]).get(60) == expected
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="loaders fork on Linux only")
+def test_a_loader_may_fork_after_its_parent_has_rendered_masks():
+    command = [sys.executable, "-c", _FORKING_LOADER, DUMP, DATA / "closeup"]
+    subprocess.run(command, check=True, env=os.environ | {"LP_NUM_THREADS": "2"})  # threads that a fork loses
 
 
 def test_our_own_masks_are_read_as_a_png_library_reads_them(tmp_path):

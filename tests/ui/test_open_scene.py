@@ -142,7 +142,8 @@ def test_a_capture_is_a_run_whose_masks_are_cycles_own_and_whose_poses_can_be_co
     )
     assert "BOP dataset" in marked.run("bpy.data.scenes['groundtrace Inspect']['groundtrace']['notes']")
     marked.call("regenerate_annotations", dataset=out, output=tmp_path / "from the dump")
-    assert any("lacks the poses that you saved in 1 image" in line for line in marked.outcome()["details"])
+    regenerated = groundtrace.open_dataset(tmp_path / "from the dump")[3]
+    assert regenerated.instances[1].camera_from_model == pytest.approx(new)
     marked.call("undo", dataset=out)
     assert files_in(out) == stored
 

@@ -17,6 +17,7 @@ from ..core.point_cloud import normals_of, points_from_depth
 from ..core.poses import Floats, transform
 from ..io.images import read_rgb
 from ..io.mesh.model_files import read_mesh
+from ..labelling.forked_process import fork_safe
 from ..labelling.masks import InstanceMasks, depths_alone, masks_from_depth, masks_from_identity
 from ..labelling.options import PROFILES, MaskOptions
 from ..labelling.rasterizer import PosedMesh
@@ -218,7 +219,9 @@ class Image:
     depth: DepthSource | None = field(default=None, repr=False)
     masks: MaskSource | None = field(default=None, repr=False)
     has_identity: bool = False
-    """Whether the visible masks are the renderer's own record of what it drew."""
+    """Whether it was rendered with an instance id for each pixel, as a dump's frames are."""
+    is_corrected: bool = False
+    """Whether a pose was changed after rendering, so that the masks follow the poses and not those ids."""
     provenance: dict[str, Any] = field(default_factory=dict, repr=False)
     """What names it in its dataset, as `trace` follows it."""
 
@@ -272,17 +275,19 @@ def posed_meshes(image: Image) -> list[PosedMesh]:
     return [PosedMesh(loaded[instance.model], instance.camera_from_model) for instance in image.instances]
 
 
+@fork_safe
 def render_masks(image: Image, options: MaskOptions) -> list[InstanceMasks]:
     """Each instance's masks, from its mesh, its pose and the image's depth."""
     posed = posed_meshes(image)
     profile = PROFILES[options.profile]
-    if profile.exclusive and image.has_identity and image.depth_m is not None:
+    if profile.exclusive and image.has_identity and not image.is_corrected and image.depth_m is not None:
         seen = [instance.mask_visib for instance in image.instances]
         return masks_from_identity(posed, image.camera, image.depth_m, profile, seen)
     unrendered = {place for place, instance in enumerate(image.instances) if not instance.is_rendered}
     return masks_from_depth(posed, image.camera, image.depth_m, profile, options.delta_mm / 1000, unrendered)
 
 
+@fork_safe
 def render_depths(image: Image) -> list[tuple[Box, Floats]]:
     """Each instance's planar depth over a box of the image, as if nothing hid it. NaN where it is not."""
     return depths_alone(posed_meshes(image), image.camera, PROFILES["exact"])
@@ -342,7 +347,7 @@ def visible_surfaces(image: Image) -> Iterator[InstanceSurface]:
     A render's depth is exact. Any other may be a sensor's, so it only fills in where the model is not drawn.
     """
     image = image.without_distractors()
-    drawn = [] if image.has_identity else render_depths(image)
+    drawn = [] if image.has_identity and not image.is_corrected else render_depths(image)
     for place, instance in enumerate(image.instances):
         mask = instance.mask_visib
         depth_m = np.zeros(mask.box.shape)

@@ -1,6 +1,7 @@
 """`open_dataset`: the one place that decides whether a folder is read as a dump or as BOP."""
 
 import warnings
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -88,7 +89,7 @@ def open_all_splits(
     root = find_dump(path)
     if root is None:
         return _open_bop(path, options, lenient)
-    dump = open_dump(root)
+    dump = replace(open_dump(root), is_corrected=True)
     is_run = root != path.absolute()
     bop = None
     if lenient and is_run and any(path.glob("bop/*/*/scene_*.json")):

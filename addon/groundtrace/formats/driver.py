@@ -71,6 +71,8 @@ def export_dataset(
     dataset = _open_source(Path(source), settings)
     if Path(out).resolve().is_relative_to(dataset.root.resolve()):
         raise InputError(out, "it lies inside the input", "Choose a folder outside it with " + flag("out"))
+    if isinstance(dataset, DumpDataset) and Path(out).resolve() == (dataset.root.parent / "bop").resolve():
+        dataset = dataset.as_rendered()  # the saved poses are kept there, in scenes that must stay
     writer = settings.format(settings.options, dataset)
     source_notes = []
     if isinstance(dataset, BopDataset):  # each file of a dump is compared with its hash as it is read

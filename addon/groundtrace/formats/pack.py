@@ -6,7 +6,9 @@ from ..core import options
 from ..datasets.dump.dataset import DumpDataset
 from ..datasets.dump.reader import Dump
 from ..datasets.dump.records import CAPTURE
+from ..datasets.dump.saved_poses import PACK_FILE, saved_poses
 from ..datasets.dump.writer import refresh_index
+from ..io.files import json_bytes
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, Summary
@@ -40,4 +42,14 @@ class PackFormat(Format):
         capture = self._dump.capture
         with export.index("capture", capture.sha256) as change:
             self._copy([CAPTURE, *(name for model in capture.models for name in model.files_sha256)], change)
+        self._write_saved_poses(export)
         refresh_index(Dump(export.output.root, is_pack=True), set(self._dump.frame_ids()))
+
+    def _write_saved_poses(self, export: FinishedExport) -> None:
+        by_frame = {}
+        for frame in map(self._dump.frame, self._dump.frame_ids()):
+            if poses_m := saved_poses(self._dump, frame):
+                by_frame[frame.id] = {actor: pose_m.tolist() for actor, pose_m in poses_m.items()}
+        if by_frame or export.output.record("saved_poses"):
+            with export.index("saved_poses") as change:
+                change.write(change.root / PACK_FILE, json_bytes(by_frame))

@@ -172,7 +172,7 @@ class _InThisProcess(Executor):
 IN_THIS_PROCESS = Pool(_InThisProcess(), 1)
 
 
-class _Process(SpawnProcess):
+class FreshProcess(SpawnProcess):
     """A fresh interpreter, as a GL context does not survive a fork, that leaves the main script alone.
 
     Python would run that script again in each worker, and BlenderProc scripts have no main guard.
@@ -192,7 +192,7 @@ class _Process(SpawnProcess):
 
 
 class _Context(SpawnContext):
-    Process = _Process
+    Process = FreshProcess
 
 
 def _serve_parent() -> None:

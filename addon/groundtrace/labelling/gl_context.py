@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import GroundtraceWarning, SetupError
+from .forked_process import claim_driver
 
 _EGL_CUDA_DEVICE_NV = 0x323A
 _EGL_EXTENSIONS = 0x3055
@@ -48,6 +49,7 @@ def open_context() -> Any:
 
     `PYOPENGL_PLATFORM` and `EGL_DEVICE_ID` mean what they mean to pyrender.
     """
+    claim_driver()
     if sys.platform == "linux":
         os.environ.setdefault("PYOPENGL_PLATFORM", "egl")
     kind = os.environ.get("PYOPENGL_PLATFORM", "window")

@@ -24,6 +24,7 @@ from ..core.lens_remap import (
 from ..core.mesh import Mesh
 from ..core.poses import Floats
 from .culling import RasterMesh
+from .forked_process import claim_driver
 from .gl_context import gl_functions, open_context
 from .options import Profile
 
@@ -261,6 +262,7 @@ _per_thread = threading.local()
 
 def shared_rasterizer() -> Rasterizer:
     """This thread's rasterizer. A context is slow to open and belongs to the thread that opened it."""
+    claim_driver()
     if not hasattr(_per_thread, "rasterizer"):
         _per_thread.rasterizer = Rasterizer()
     return _per_thread.rasterizer

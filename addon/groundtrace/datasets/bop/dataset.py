@@ -324,7 +324,7 @@ class BopDataset(Dataset):
     @cached_property
     def classes(self) -> dict[int, str]:
         obj_ids = set(self.declared_classes)
-        for scene in map(Scene, self.streams):
+        for scene in map(LazyScene, self.streams):
             with suppress(*self._tolerated):
                 obj_ids.update(obj_id for image_id in scene.gt for obj_id in scene.poses(image_id).obj_ids)
         return {i: self.declared_classes.get(i, f"obj_{i:06d}") for i in sorted(obj_ids)}

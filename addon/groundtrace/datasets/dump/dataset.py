@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,10 +26,20 @@ from ..image import DatasetModel, Image, Instance, MeshSource, render_masks
 from .clip_surface import TargetSurface
 from .reader import Dump, frame_number
 from .records import CAPTURE, RGB, Actor, Capture, Frame, Model
+from .saved_poses import bop_stream, saved_poses
 
 
 def frame_image(dump: Dump, frame: Frame) -> Image:
-    return _FramePixels(dump, frame).image()
+    """The frame as it was rendered."""
+    return _FramePixels(dump, frame, {}).image()
+
+
+def _corrections(dump: Dump, frame: Frame) -> dict[int, Floats]:
+    return saved_poses(dump, frame) if dump.is_corrected else {}
+
+
+def _corrected_image(dump: Dump, frame: Frame) -> Image:
+    return _FramePixels(dump, frame, _corrections(dump, frame)).image()
 
 
 def _described(dump: Dump, model: Model) -> DatasetModel | None:
@@ -62,6 +72,7 @@ class _FramePixels:
 
     dump: Dump
     frame: Frame
+    saved_poses: dict[int, Floats]
 
     def image(self) -> Image:
         frame = self.frame
@@ -69,16 +80,19 @@ class _FramePixels:
         camera_from_world = frame.camera.camera_from_world
         models = {actor.model: self.dump.model_of(frame, actor) for actor in frame.actors}
         described = {file: _described(self.dump, model) for file, model in models.items()}
+        sources = {file: MeshFile(self.dump.root / file, 1.0) for file in models}
+        world_from_model = np.reshape([actor.world_from_model for actor in frame.actors], (-1, 4, 4))
+        poses_m = dict(enumerate(camera_from_world @ world_from_model)) | self.saved_poses
         instances = [
             Instance(
                 index=index,
                 obj_id=models[actor.model].obj_id,
                 class_id=actor.label_id,
-                camera_from_model=camera_from_world @ np.array(actor.world_from_model),
+                camera_from_model=poses_m[index],
                 deforming=actor.deforming,
                 camera=camera,
                 masks=self,
-                model=self._model_of(actor),
+                model=self._deformed_mesh(actor) or sources[actor.model],
                 about_model=described[actor.model],
                 provenance={"frame": frame.id, "actor": actor.name},
             )
@@ -98,17 +112,19 @@ class _FramePixels:
             depth=self,
             masks=self,
             has_identity=True,
+            is_corrected=bool(self.saved_poses),
             provenance={"frame": frame.id, "frame_sha256": frame.sha256, "dump_scene": frame.scene},
         )
 
-    def _model_of(self, actor: Actor) -> MeshSource:
+    def _deformed_mesh(self, actor: Actor) -> MeshSource | None:
         if actor.deforming and self.frame.clip:
             return _DeformedMesh(self.dump, self.frame.scene, self.frame.clip.time)
-        return MeshFile(self.dump.root / actor.model, 1.0)
+        return None
 
     def read_m(self, camera: Camera) -> Floats:
         depth_m = self.dump.depth_m(self.frame)
-        return np.where(np.isfinite(depth_m), depth_m, np.float32(0))
+        depth_m[~np.isfinite(depth_m)] = 0
+        return depth_m
 
     @cached_property
     def _seen(self) -> list[Mask]:
@@ -116,10 +132,16 @@ class _FramePixels:
 
     @cached_property
     def _drawn(self) -> list[InstanceMasks]:
-        return render_masks(self.image(), MaskOptions())
+        as_rendered = replace(self, saved_poses={}) if self.saved_poses else self
+        masks = render_masks(as_rendered.image(), MaskOptions())
+        if self.saved_poses:  # as in the run's BOP dataset, which has no distractors
+            image = self.image().without_distractors()
+            for instance, corrected in zip(image.instances, render_masks(image, MaskOptions()), strict=True):
+                masks[instance.index] = corrected
+        return masks
 
     def visible(self, index: int) -> Mask:
-        return self._seen[index]
+        return self._drawn[index].visible if self.saved_poses else self._seen[index]
 
     def full(self, index: int) -> Mask:
         return self._drawn[index].full
@@ -162,13 +184,13 @@ class DumpSequence(ImageSequence):
         return self.dump.frame(self.frame_by_image_id[image_id])
 
     def image(self, image_id: int) -> Image:
-        return frame_image(self.dump, self.frame(image_id))
+        frame = self.frame(image_id)
+        with suppress(InputError):  # the run's BOP dataset may be damaged
+            return _corrected_image(self.dump, frame)
+        return frame_image(self.dump, frame)
 
     def bop_stream(self) -> Stream | None:
-        if bop := self.dump.bop_folder:
-            streams = (Stream(bop, folder, self.sensor) for folder in bop.glob(f"*/{self.scene}"))
-            return next((stream for stream in streams if stream.gt_file.exists()), None)
-        return None
+        return bop_stream(self.dump, self.number, self.sensor)
 
 
 class DumpScene(DatasetScene):
@@ -182,7 +204,7 @@ class DumpScene(DatasetScene):
         return len(self.frame_ids)
 
     def image(self, place: int) -> Image:
-        return frame_image(self.dump, self.dump.frame(self.frame_ids[place]))
+        return _corrected_image(self.dump, self.dump.frame(self.frame_ids[place]))
 
     def summaries(self) -> Iterator[ImageSummary]:
         for frame in map(self.dump.frame, self.frame_ids):
@@ -198,7 +220,11 @@ class DumpScene(DatasetScene):
             yield ImageSummary(frame.image_id, class_ids, poses_m, None, rgb_file, self.number, fingerprints)
 
     def sha256(self) -> str:
-        return content_sha256([self.dump.frame(frame_id).sha256 for frame_id in self.frame_ids])
+        parts: list[object] = []
+        for frame in map(self.dump.frame, self.frame_ids):
+            parts.append(frame.sha256)
+            parts += [[actor, pose_m.tolist()] for actor, pose_m in _corrections(self.dump, frame).items()]
+        return content_sha256(parts)
 
 
 class DumpDataset(Dataset):
@@ -225,6 +251,10 @@ class DumpDataset(Dataset):
             for frame_id in frame_ids:
                 frames.setdefault((number, self.dump.sensor_of(frame_id)), []).append(frame_id)
         return [DumpSequence(self.dump, *key, frame_ids) for key, frame_ids in frames.items()]
+
+    def as_rendered(self) -> "DumpDataset":
+        """The same frames without the poses that were saved since."""
+        return DumpDataset(replace(self.dump, is_corrected=False), self._frames_by_scene, self.bop)
 
     def locate(self, file: str) -> tuple[ImageSequence, int | None] | None:
         if self.bop and file.startswith("bop/"):

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from ...core.errors import InputError
@@ -70,6 +72,8 @@ def _read_capture(path: Path, *_version: int) -> tuple[Capture, bool]:
 class Dump:
     root: Path
     is_pack: bool = False
+    is_corrected: bool = False
+    """Whether its scenes give the poses that were saved since rendering, in place of the rendered ones."""
     read_json: Callable[[Path], Any] = field(default=read_json, compare=False, repr=False)
 
     @property
@@ -83,7 +87,11 @@ class Dump:
         return replace(self, read_json=cache(read_json))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dump, (self.root, self.is_pack)  # without the caches, as every task carries one
+        return Dump, (
+            self.root,
+            self.is_pack,
+            self.is_corrected,
+        )  # without the caches, as every task carries one
 
     def _stored_capture(self) -> tuple[Capture, bool]:
         status = (self.root / CAPTURE).stat()
@@ -158,7 +166,11 @@ class Dump:
         return record
 
     def frame(self, frame_id: str, *, verify: bool = False) -> Frame:
-        return self._record(self.frame_file(frame_id), Frame, verify)
+        path = self.frame_file(frame_id)
+        if not verify:
+            with suppress(OSError, ValueError, RecursionError):  # `_record` takes a BOM, and names damage
+                return msgspec.json.decode(path.read_bytes(), type=Frame)
+        return self._record(path, Frame, verify)
 
     def manifest(self, frame: Frame) -> Manifest:
         return self._record(self.file(frame, MANIFEST), Manifest, verify=False)
@@ -187,14 +199,16 @@ class Dump:
         path = self.file(frame, SEG)
         rgb = read_rgb(path)
         self._require_shape(rgb.shape[:2], frame, path)
-        codes = (rgb[..., 0].astype(np.int32) << 16 | rgb[..., 1].astype(np.int32) << 8 | rgb[..., 2]).ravel()
+        # A colour is looked up once for each run of pixels, and runs are long.
+        channels = rgb.ravel()
+        changes = np.flatnonzero(channels[3:] != channels[:-3]) // 3 + 1
+        starts = np.concatenate([[0], changes[np.diff(changes, prepend=0) > 0]])
+        codes = rgb.reshape(-1, 3)[starts] @ np.array([1 << 16, 1 << 8, 1])
         known = {int.from_bytes(actor.color): k + 1 for k, actor in enumerate(frame.actors)}
         known[0] = 0
-        # A colour is looked up once for each run of pixels, and runs are long.
-        starts = np.flatnonzero(np.diff(codes, prepend=-1))
-        present, which = np.unique(codes[starts], return_inverse=True)
+        present, which = np.unique(codes, return_inverse=True)
         values = np.array([known.get(code, -1) for code in present.tolist()], dtype=np.int32)
-        return np.repeat(values[which], np.diff(starts, append=len(codes))).reshape(rgb.shape[:2])
+        return np.repeat(values[which], np.diff(starts, append=len(channels) // 3)).reshape(rgb.shape[:2])
 
     @staticmethod
     def _require_shape(shape: tuple[int, ...], frame: Frame, path: Path) -> None:

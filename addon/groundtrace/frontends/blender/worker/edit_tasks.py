@@ -1,7 +1,6 @@
 """The tasks that change a BOP dataset: its annotations, or the poses of the image that Inspect shows."""
 
 from collections import Counter as Tally
-from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import count as numbers
 from pathlib import Path
@@ -12,7 +11,6 @@ import numpy as np
 from ....core.errors import InputError
 from ....core.messages import count, flag
 from ....datasets.bop.layout import find_dataset
-from ....datasets.bop.scene_log import moved_images
 from ....datasets.dump.reader import find_dump
 from ....datasets.pose_check import fit_to_depth
 from ....formats.driver import export_dataset
@@ -44,7 +42,7 @@ def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **
         out = output or str(_unused(dump.with_name("bop_regenerated")))
         options = options_from_properties(ExportOptions, properties)
         made = export_dataset(dataset, "bop", out, options=options, progress=progress)
-        notes = ["Derived from the run's dump", *_saved_poses_left_out(dump), *made.notes]
+        notes = ["Derived from the run's dump", *made.notes]
         return _labelled(made, made.removed, notes, out)
     options = options_from_properties(AnnotateOptions, properties)
     if refused := _only_test_splits(dataset, options, "regenerate_annotations", "Regenerate", {}):
@@ -57,16 +55,6 @@ def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **
         progress=progress,
     )
     return _labelled(result, result.dropped, result.notes, "" if in_place else str(result.dataset))
-
-
-def _saved_poses_left_out(dump: Path) -> list[str]:
-    bop = dump.with_name("bop")
-    with suppress(InputError):  # a run may have no BOP dataset
-        if images := sum(len(moved_images(stream)) for stream in find_dataset(bop).streams):
-            return [
-                f"It lacks the poses that you saved in {count(images, 'image')}. To keep them, choose {bop}"
-            ]
-    return []
 
 
 def _only_test_splits(
