@@ -67,7 +67,7 @@ def test_the_run_its_exports_and_its_pack_have_the_saved_pose_and_masks_to_match
 def test_a_saved_pose_outlasts_renumbering_and_an_export_into_the_runs_own_folder(folder):
     gone = move(folder, 0, [5, 0, 0])
     after = move(folder, -1, [0.02, 0, 0])
-    run("annotate", folder / "bop", "--in-place", "--drop", "invisible", "--trust-poses")
+    run("repair", folder / "bop", "--in-place", "--drop", "invisible", "--trust-poses")
     assert not instances_at(groundtrace.open_dataset(folder / "bop")[3], gone)
     files = contents(folder / SCENE)
     run("export", folder, "--format", "bop", "--classes", "8,18", "--out", folder / "bop")

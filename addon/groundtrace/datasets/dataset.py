@@ -181,6 +181,11 @@ class Dataset(Sequence[Image]):
     """The dump or the pack that it is read from."""
 
     @property
+    def sources(self) -> Sequence["Dataset"]:
+        """The datasets that it was joined from, or itself."""
+        return [self]
+
+    @property
     @abstractmethod
     def scenes(self) -> Sequence[DatasetScene]: ...
 
@@ -207,9 +212,9 @@ class Dataset(Sequence[Image]):
         """Looks an image up by its scene, its id within that scene, and its sensor."""
         return self.find_sequence(scene, sensor).image(image_id)
 
-    @abstractmethod
     def locate(self, file: str) -> tuple[ImageSequence, int | None] | None:
         """The sequence that a finding's file belongs to, and the image's id if that is a dump's file."""
+        return None
 
     @property
     @abstractmethod

@@ -68,6 +68,8 @@ class ExportRecord(msgspec.Struct):
     complete: bool
     source: str = "../dump"
     """Relative to the export. A run that has not finished has yet to name its dump."""
+    other_sources: list[str] = []
+    """Likewise, those that were joined to it."""
     summary: ExportFacts | None = None
 
 
@@ -99,8 +101,10 @@ def source_scenes(root: Path, scene_name: str) -> dict[int, tuple[Hashable, str 
         return {}
     found: dict[int, tuple[Hashable, str | None]] = {}
     for link in links:
-        scene = link.scene.partition(":")[0] if link.scene else link.dump_scene
-        if scene is None and record.format == "bop":
+        scene: Hashable = link.dump_scene
+        if link.scene:  # a BOP folder, whose own scenes may have gone to several splits
+            scene = scene_name.partition("/")[0], link.scene.partition(":")[0]
+        elif scene is None and record.format == "bop":
             scene = link.scene_id
         if link.im_id is not None:
             origin = None if scene is None else (record.origin, link.source, scene)

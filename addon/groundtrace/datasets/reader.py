@@ -1,11 +1,13 @@
 """`open_dataset`: the one place that decides whether a folder is read as a dump or as BOP."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from ..core.errors import GroundtraceWarning
+from ..core.errors import GroundtraceWarning, InputError
+from ..core.messages import count, flag
 from ..core.poses import Unit
 from ..jobs.journal import require_whole
 from .bop.dataset import BopDataset, Source
@@ -13,12 +15,16 @@ from .bop.layout import find_dataset
 from .dataset import Dataset
 from .dump.dataset import DumpDataset, selectable, selected_scenes, selected_sensors
 from .dump.reader import find_dump, open_dump
+from .joined import JoinedDataset
 from .options import ReadOptions, Selection
-from .splits import unknown_split_error
+from .splits import HELD_OUT, RENDERED_SPLIT, split_role, unknown_split_error
+from .twins import leaks
+
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 
 def open_dataset(
-    path: str | PathLike[str],
+    path: Paths,
     *,
     selection: Selection = Selection(),
     models: str | PathLike[str] | None = None,
@@ -30,13 +36,14 @@ def open_dataset(
 
     Args:
         path: The folder. A run opens as its dump, and a BOP dataset may be a root, a split or one scene.
+            A list of folders is joined: classes are matched by name and mesh, and keep the first one's ids.
         selection: Limits it to some scenes or sensors. Of a BOP dataset, the training splits are opened
             unless this names others. One that has no training split opens what it has.
         models: For BOP, the folder of models, if it is not the dataset's full-resolution set.
         model_unit: For BOP, the models' unit, if it is not the millimetre.
         pose_unit: For BOP, the unit of cam_t_m2c, if it is not the millimetre.
-        lenient: Opens a damaged dataset too, for a look at it. Scenes that cannot be read are skipped, and
-            masks are taken by their index even if they do not line up with the poses.
+        lenient: Opens all splits of one dataset, even if it is damaged, for a look at it. Scenes that cannot
+            be read are skipped, and masks are taken by their index even if they do not match the poses.
 
     Returns:
         A `Dataset`. Of a BOP dataset, it holds the scenes that have poses.
@@ -49,36 +56,29 @@ def open_dataset(
         ...     print(image.name, image.rgb.shape, len(image.instances))
     """
     options = ReadOptions(selection=selection, models=models, model_unit=model_unit, pose_unit=pose_unit)
-    dataset: Dataset = open_all_splits(path, options, lenient=lenient)
+    paths = as_paths(path)
     if lenient:
-        return dataset
+        if len(paths) > 1:
+            raise InputError("lenient", "damaged datasets cannot be joined", "Open them one by one")
+        return open_all_splits(paths[0], options, lenient=True)
+    dataset = open_sources(paths, options)
     if not selection.splits:
         dataset = _training_part(dataset)
     len(dataset)  # a damaged scene is refused at once
+    for note in dataset.class_notes if isinstance(dataset, JoinedDataset) else ():
+        warnings.warn(note, GroundtraceWarning, stacklevel=2)
     return dataset
 
 
-def _training_part(dataset: Dataset) -> Dataset:
-    if not isinstance(dataset, BopDataset):
-        return dataset
-    roles = {stream.role for stream in dataset.streams}
-    unknown = {stream.split for stream in dataset.streams if stream.role is None}
-    if "train" not in roles:
-        if unknown and len(roles) > 1:
-            raise unknown_split_error(dataset.root, unknown)
-        return dataset
-    if unknown:
-        error = unknown_split_error(dataset.root, unknown)
-        warnings.warn(f"{error.where}: {error.cause}, so it is left out", GroundtraceWarning, stacklevel=3)
-    return BopDataset(dataset.layout, [one for one in dataset.streams if one.role == "train"], dataset.source)
-
-
-def require_known_splits(dataset: Dataset, selection: Selection) -> None:
-    """Refuses a split whose name says nothing, unless it was selected or its own folder was opened."""
-    if isinstance(dataset, BopDataset) and dataset.layout.scope == dataset.root and not selection.splits:
-        unknown = {one.split for one in dataset.streams if one.role is None and one.folder != dataset.root}
-        if unknown:
-            raise unknown_split_error(dataset.root, unknown)
+def as_paths(paths: Paths) -> list[Path]:
+    found = [Path(paths)] if isinstance(paths, str | PathLike) else [Path(path) for path in paths]
+    if not found:
+        raise InputError("the list of datasets", "it is empty", "Give at least one folder")
+    resolved = [path.resolve() for path in found]
+    for path in found:
+        if resolved.count(path.resolve()) > 1:
+            raise InputError(path, "it is given twice", "Give each folder once")
+    return found
 
 
 def open_all_splits(
@@ -105,3 +105,73 @@ def _open_bop(path: Path, options: ReadOptions, lenient: bool) -> BopDataset:
     if not lenient:
         require_whole(layout.root)
     return BopDataset(layout, layout.select(options.selection), Source.of(options, layout.root), lenient)
+
+
+def open_sources(paths: Sequence[Path], options: ReadOptions) -> Dataset:
+    """All splits of one or more folders. The options for BOP apply to those folders that are BOP."""
+    if len(paths) == 1:
+        return open_all_splits(paths[0], options)
+    bop_paths = [path for path in paths if not find_dump(path)]
+    selection = options.selection
+    splits_of = {path: {stream.split.lower() for stream in find_dataset(path).streams} for path in bop_paths}
+    missing = [
+        name for name in selection.splits if not any(name.lower() in one for one in splits_of.values())
+    ]
+    sources = []
+    for path in paths:
+        if path in bop_paths:  # it need not have a split that another has, but it must have one
+            splits = [name for name in selection.splits if name.lower() in splits_of[path] or name in missing]
+            own = replace(options, selection=replace(selection, splits=splits or selection.splits))
+        else:
+            own = ReadOptions(selection=replace(selection, splits=())) if bop_paths else options
+        sources.append(open_all_splits(path, own))
+    return JoinedDataset(sources)
+
+
+def _splits_of(source: Dataset) -> set[str]:
+    return {stream.split for stream in source.streams} if isinstance(source, BopDataset) else {RENDERED_SPLIT}
+
+
+def _unknown_splits(source: Dataset) -> set[str]:
+    """The splits whose names say nothing. Whoever opens such a folder itself means to train on it."""
+    if not isinstance(source, BopDataset) or source.layout.scope != source.root:
+        return set()
+    return {stream.split for stream in source.streams if stream.role is None and stream.folder != source.root}
+
+
+def require_known_splits(dataset: Dataset) -> None:
+    for source in dataset.sources:
+        if unknown := _unknown_splits(source):
+            raise unknown_split_error(source.root, unknown)
+
+
+def _training_part(dataset: Dataset) -> Dataset:
+    trained = []
+    is_any_held_out = False
+    for source in dataset.sources:
+        held_out = {name for name in _splits_of(source) if split_role(name) in HELD_OUT}
+        is_any_held_out |= bool(held_out)
+        trained.append(_splits_of(source) - held_out - _unknown_splits(source))
+    if not any(trained):
+        if is_any_held_out:
+            require_known_splits(dataset)
+        return dataset
+    for source, splits in zip(dataset.sources, trained, strict=True):
+        if unknown := _unknown_splits(source):
+            _warn(f"{unknown_split_error(source.root, unknown)} It is left out.")
+        elif not splits:
+            _warn(f"{source.root} has only held-out splits, so it is left out. See " + flag("splits"))
+    if isinstance(dataset, BopDataset):
+        streams = [stream for stream in dataset.streams if stream.split in trained[0]]
+        return BopDataset(dataset.layout, streams, dataset.source)
+    if isinstance(dataset, JoinedDataset):
+        leaked = {scene for scene, _ in leaks(dataset.scenes)}
+        if leaked:
+            _warn(f"Left out as twins of held-out scenes: {count(len(leaked), 'training scene')}")
+        scenes = [scene for scene in dataset.scenes if scene.split in trained[scene.source]]
+        return dataset.with_scenes([scene for scene in scenes if scene not in leaked])
+    return dataset
+
+
+def _warn(text: str) -> None:
+    warnings.warn(str(text), GroundtraceWarning, stacklevel=4)

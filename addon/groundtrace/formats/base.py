@@ -113,6 +113,8 @@ class Format(ABC):
     """The class of its options. Each field is a flag of `export`, and any other flag is refused."""
     takes_bop: ClassVar[bool] = False
     """Whether it can be made from a BOP dataset too, and not only from a dump."""
+    takes_several: ClassVar[bool] = False
+    """Whether it can be made from a `JoinedDataset`."""
     uses_poses = True
     """False if its labels come from the stored masks alone, so that wrong units cannot spoil them."""
     has_links: ClassVar[bool] = True

@@ -77,6 +77,7 @@ def chunks_by_split(scenes: Sequence[PlacedScene], size: int) -> Iterator[tuple[
 class BopChallengeFormat(BopFormat):
     Options = ChallengeOptions
     takes_bop = True
+    takes_several = True
     has_modal_boxes = True
 
     def __init__(self, options: ChallengeOptions, dataset: Dataset) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -17,10 +18,9 @@ from ..datasets.bop.dataset import BopDataset
 from ..datasets.bop.scene import Scene
 from ..datasets.dataset import Dataset, sampled_image_px
 from ..datasets.dump.dataset import DumpDataset
-from ..datasets.dump.reader import open_dump
-from ..datasets.options import ReadOptions
+from ..datasets.options import ReadOptions, Selection
 from ..datasets.provenance import ExportFacts
-from ..datasets.reader import open_all_splits, require_known_splits
+from ..datasets.reader import Paths, as_paths, open_sources, require_known_splits
 from ..jobs.pool import IN_THIS_PROCESS, Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
 from ..jobs.staged_output import StagedOutput
@@ -38,7 +38,7 @@ _TASKS_AN_IMAGE = 2  # labelling it and encoding it, by which the pool decides h
 
 
 def export_dataset(
-    source: str | PathLike[str],
+    source: Paths,
     format: str,
     out: str | PathLike[str],
     *,
@@ -49,7 +49,7 @@ def export_dataset(
     """Derives a dataset from a run, a dump or a pack, or in some formats also from a BOP dataset.
 
     Args:
-        source: What to derive it from.
+        source: What to derive it from. A list of folders is joined, as by `open_dataset`.
         format: One of those in docs/exports.md, or one that another package has added.
         out: A new or empty folder, or the one that this same export was begun in.
         options: `ExportOptions`, or a mapping by name, which can hold an added format's own options too.
@@ -68,18 +68,16 @@ def export_dataset(
         >>> groundtrace.export_dataset("run", "yolo-seg", "yolo", options=groundtrace.ExportOptions(val=0.1))
     """
     settings = ExportSettings.of(format, options)
-    dataset = _open_source(Path(source), settings)
-    if Path(out).resolve().is_relative_to(dataset.root.resolve()):
+    dataset = _open_sources(as_paths(source), settings)
+    if any(Path(out).resolve().is_relative_to(one.root.resolve()) for one in dataset.sources):
         raise InputError(out, "it lies inside the input", "Choose a folder outside it with " + flag("out"))
     if isinstance(dataset, DumpDataset) and Path(out).resolve() == (dataset.root.parent / "bop").resolve():
         dataset = dataset.as_rendered()  # the saved poses are kept there, in scenes that must stay
     writer = settings.format(settings.options, dataset)
     source_notes = []
-    if isinstance(dataset, BopDataset):  # each file of a dump is compared with its hash as it is read
-        renders_labels = writer.uses_poses and any(Scene(stream).awaits_labels for stream in dataset.streams)
-        check_options = CheckOptions(selection=settings.selection, deep=renders_labels)
-        found = check(source, options=check_options, workers=workers, progress=progress)
-        source_notes = require_consistent(dataset.root, found, uses_poses=writer.uses_poses)
+    for one in dataset.sources:
+        if isinstance(one, BopDataset):  # each file of a dump is compared with its hash as it is read
+            source_notes += _require_consistent(one, settings.selection, writer.uses_poses, workers, progress)
     scenes, notes = place_scenes(dataset, writer)
     batches = writer.batches(scenes)
 
@@ -94,7 +92,8 @@ def export_dataset(
         finished = FinishedExport(dataset, output, batches)
         writer.finish(finished)
         summary.notes += [*source_notes, *notes, *finished.notes, *dataset.notes()]
-        mark_complete(output.root, dataset.root, **dataset.hashes(), summary=summary.facts())
+        others = [one.root for one in dataset.sources[1:]]
+        mark_complete(output.root, dataset.root, *others, **dataset.hashes(), summary=summary.facts())
     return summary
 
 
@@ -105,14 +104,29 @@ def _require_labels(summary: Summary, out: Path) -> None:
         raise InputError(out, cause, "Delete this folder, and export with options that keep some")
 
 
-def _open_source(source: Path, settings: ExportSettings) -> Dataset:
-    if not settings.format.takes_bop:
-        open_dump(source)  # refuses anything else
-    dataset = open_all_splits(source, ReadOptions(selection=settings.selection))
-    require_known_splits(dataset, settings.selection)
-    settings.require_honoured(is_dump=isinstance(dataset, DumpDataset))
+def _open_sources(paths: list[Path], settings: ExportSettings) -> Dataset:
+    if len(paths) > 1 and not settings.format.takes_several:
+        raise InputError(paths[1], f"the format {settings.name} takes one source", "Export each by itself")
+    dataset = open_sources(paths, ReadOptions(selection=settings.selection))
+    for source in dataset.sources:
+        if not (source.dump or settings.format.takes_bop):
+            cause = f"it is a BOP dataset, and the format {settings.name} is derived from a dump"
+            raise InputError(source.root, cause, "Give a run or a pack, or use the format bop-challenge")
+    if not settings.selection.splits:
+        require_known_splits(dataset)
+    settings.require_honoured(is_dump=all(source.dump for source in dataset.sources))
     dataset.require_intact()
     return dataset
+
+
+def _require_consistent(
+    source: BopDataset, selection: Selection, uses_poses: bool, workers: Workers, progress: Progress
+) -> list[str]:
+    renders_labels = uses_poses and any(Scene(stream).awaits_labels for stream in source.streams)
+    splits = sorted({stream.split for stream in source.streams}) if selection.splits else ()
+    options = CheckOptions(selection=replace(selection, splits=splits), deep=renders_labels)
+    found = check(source.layout.scope, options=options, workers=workers, progress=progress)
+    return require_consistent(source.root, found, uses_poses=uses_poses)
 
 
 def _write_batches(

@@ -46,13 +46,19 @@ def claim_folder(root: Path, settings: ExportSettings, lineage_sha256: str) -> N
         )
 
 
-def mark_complete(root: Path, source: Path, **facts: Any) -> None:
-    try:  # a relative path still leads there when both folders move together
-        place = Path(os.path.relpath(source.resolve(), root.resolve())).as_posix()
-    except ValueError:  # another drive
-        place = str(source)
-    record = read_json(root / RECORD_NAME) | {"complete": True, "groundtrace": __version__, "source": place}
+def mark_complete(root: Path, source: Path, *other_sources: Path, **facts: Any) -> None:
+    facts["source"] = _way_to(source, root)
+    if other_sources:
+        facts["other_sources"] = [_way_to(other, root) for other in other_sources]
+    record = read_json(root / RECORD_NAME) | {"complete": True, "groundtrace": __version__}
     write_json(root / RECORD_NAME, record | facts)
+
+
+def _way_to(source: Path, root: Path) -> str:
+    try:  # a relative path still leads there when both folders move together
+        return Path(os.path.relpath(source.resolve(), root.resolve())).as_posix()
+    except ValueError:  # another drive
+        return str(source)
 
 
 @contextmanager

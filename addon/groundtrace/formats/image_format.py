@@ -41,6 +41,7 @@ class ImageFormat(Format):
 
     Options = ImageOptions
     takes_bop = True
+    takes_several = True
     default_val = 0.2
 
     def __init__(self, options: Any, dataset: Dataset) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ..core.errors import InputError
-from ..core.messages import flag
+from ..core.messages import command, flag
 from ..datasets.bop.layout import Stream
 from ..datasets.bop.scene_log import read_runs
 from ..datasets.dump.reader import Dump, open_dump
@@ -90,7 +90,11 @@ def trace(
         remedy = f"It was exported with {len(link.indices)}; count from 0"
         raise InputError(export, f"image {name} has no label {index}", remedy)
     source_index = link.indices[index] if link.indices else link.actor or 0
-    source = root / record.source
+    if link.source > len(record.other_sources):
+        raise InputError(
+            export, "the export was not finished", "Run the same " + command("export") + " again"
+        )
+    source = root / [record.source, *record.other_sources][link.source]
     if link.frame is None:
         return _through_bop(source, link, source_index, dump)
     if dump is None and not source.exists():
@@ -123,7 +127,11 @@ def _find_link(root: Path, format_name: str, wanted: str, scene: int | None) -> 
         if has_id and own_sensor and sensor is None:
             remedy = f"Name the sensor too, as in {link.scene_id}/{wanted}:{own_sensor}"
             raise InputError(root, f"each of its sensors has an image {wanted}", remedy)
-        if wanted in (name, link.frame) or (has_id and sensor in (None, own_sensor)):
+        if (
+            wanted == name
+            or (wanted == link.frame and not link.source)
+            or (has_id and sensor in (None, own_sensor))
+        ):
             # Each split of a challenge export numbers its scenes from 0. Unless one is named, train is meant.
             if link.label is None or stream.split.startswith(split or "train"):
                 return name, link

@@ -57,7 +57,7 @@ def _corrected_rows(dump: Dump, frame: Frame, scene: LazyScene) -> list[tuple[in
     image = str(frame.image_id)
     actors = [k for k, actor in enumerate(frame.actors) if actor.label_id is not None and not actor.deforming]
     corrected: set[int] = set()
-    rows = {}
+    rows: dict[int, dict[str, Any]] = {}
     for run in scene.runs:
         replaced = run.get("moved", {}).get(image, {}).get("replaced", ())
         corrected.update(actors[entry["index"]] for entry in replaced)

@@ -25,6 +25,7 @@ from ...datasets.dump.records import (
     frame_name,
     self_hash,
 )
+from ...datasets.dump.saved_poses import PACK_FILE
 from ...datasets.image import posed_meshes, strays_from_pose
 from ...datasets.options import Selection
 from ...datasets.provenance import RECORD_NAME
@@ -131,7 +132,7 @@ def _capture_findings(dump: Dump) -> Iterator[Finding]:
 def _extra_files(dump: Dump, of_frames: set[str]) -> Iterator[Finding]:
     of_models = (name for model in dump.capture.models for name in model.files_sha256)
     known = {CAPTURE, INDEX, *of_frames, *of_models}
-    skipped = (LOG_FOLDER, RECORD_NAME) if dump.is_pack else ()
+    skipped = (LOG_FOLDER, RECORD_NAME, PACK_FILE) if dump.is_pack else ()
     for top in (dump.root / name for name in list_names(dump.root) if name not in skipped):
         for path in sorted(top.rglob("*")) if top.is_dir() else [top]:
             name = path.relative_to(dump.root).as_posix()

@@ -13,8 +13,8 @@ from ..output import by_reason, print_fields, print_notes, progress_bar
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    sources = "also a pack, or for bop-challenge, coco and yolo a BOP dataset"
-    add("source", type=Path, metavar="RUN_OR_DUMP", help=sources)
+    sources = "a run, a dump or a pack, or for bop-challenge, coco and yolo a BOP dataset; several are joined"
+    add("source", type=Path, nargs="+", metavar="SOURCE", help=sources)
     formats = f"{', '.join(format_names())}; with --help, only that format's options are listed"
     add("--format", required=True, type=str.lower, help=formats.replace("%", "%%"))
     add("--out", required=True, type=Path, metavar="DIR", help="a new folder, or an unfinished export's")
