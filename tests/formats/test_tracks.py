@@ -15,6 +15,7 @@ import yaml
 from PIL import Image
 
 import groundtrace
+from groundtrace.datasets.track_sample import Rule
 from support.commands import error_codes, refused, run
 from support.datasets import copy, editing
 from support.paths import DATA, MODELS
@@ -186,23 +187,63 @@ def test_check_catches_a_changed_sample(sample, tmp_path):
     assert error_codes(changed) == {"changed-file", "missing-file"}
 
 
-def test_visibility_is_right_at_a_pillar_the_image_edge_the_camera_plane_and_a_pixel_centre(tmp_path):
-    """A flat sheet slides along x. Cameras look at it past a pillar, along its path, and from a slant."""
-    trimesh.Trimesh(
-        [[-0.2, -0.2, 0], [0.2, -0.2, 0], [0.2, 0.2, 0], [-0.2, 0.2, 0]], [[0, 1, 2], [0, 2, 3]]
-    ).export(tmp_path / "sheet.ply")
+def sliding_sheet(folder, frames, other_views=()):
+    """A flat sheet slides along x from -1, by a metre a frame. From above, a pillar hides it at 0."""
+    corners = [[-0.2, -0.2, 0], [0.2, -0.2, 0], [0.2, 0.2, 0], [-0.2, 0.2, 0]]
+    trimesh.Trimesh(corners, [[0, 1, 2], [0, 2, 3]]).export(folder / "sheet.ply")
     clip = {
         "target": {"model": "sheet.ply", "units": "m"},
-        "path": [[-1, 0, 0], [4, 0, 0]],
-        "views": [
-            {"name": "above", "position": [0, -0.001, 3]},
-            {"name": "along", "position": [1.5, 0, 0.3], "look_at": [-1, 0, 0]},
-            {"name": "slant", "motion": "follow", "position": [0.3, -0.6, 0.5]},
-        ],
+        "path": [[-1, 0, 0], [frames - 2, 0, 0]],
+        "views": [{"name": "above", "position": [0, -0.001, 3]}, *other_views],
         "depth_test": {"tol_min_m": 0.03},
     }
     pillar = {"name": "pillar", "shape": "box", "center": [0, 0, 1.5], "size": [0.3, 2, 0.1]}
-    sample = sample_of(render_clip(tmp_path, clip, [pillar], 6), tmp_path / "out", "--points", 2000)
+    return render_clip(folder, clip, [pillar], frames)
+
+
+def test_points_are_flagged_by_the_image_edge_the_near_plane_the_sky_and_the_tolerance():
+    depth_cm = np.array([[100, 500, 2000], [65535, 100, 100]], dtype=np.uint16)
+    cases = [  # u, v, z in metres, in_frustum, visible
+        (-0.5, -0.5, 1, True, True),
+        (-0.51, 0, 1, False, False),
+        (2.49, 1.49, 1, True, True),
+        (2.5, 1, 1, False, False),
+        (1, 1.5, 1, False, False),
+        (0, 0, 0.1, False, False),
+        (0, 1, 655.35, True, False),
+        (0.49, 0, 1.019, True, True),
+        (0.51, 0, 1, True, False),
+        (0, 0, 0.979, True, False),
+        (1, 0, 5.04, True, True),
+        (1, 0, 5.06, True, False),
+        (2, 0, 20.09, True, True),
+        (2, 0, 20.11, True, False),
+    ]
+    u, v, z, *expected = np.array(cases).T
+    rule = Rule(tol_rel=0.01, tol_min_m=0.02, tol_max_m=0.1, near_m=0.1)
+    assert np.array_equal(rule.apply(np.column_stack([u, v]), z, depth_cm, 0.01), expected)
+
+
+@pytest.mark.blender
+def test_a_target_that_its_only_camera_loses_for_a_frame_is_flagged_and_so_are_few_points(tmp_path):
+    rendered = sliding_sheet(tmp_path, 3)
+    hidden = "target_invisible_all_views_some_frames"
+    for points, flags in ((19, [hidden, "few_default_queries_at_ref_frame"]), (40, [hidden])):
+        meta = load(sample_of(rendered, tmp_path / str(points), "--points", points) / "sample.json")
+        assert meta["flags"] == flags
+        assert set(flags) < meta["attributes"]["flag_rules"].keys()
+
+
+@pytest.mark.blender
+def test_visibility_is_right_at_a_pillar_the_image_edge_the_camera_plane_and_a_pixel_centre(tmp_path):
+    views = [
+        {"name": "along", "position": [1.5, 0, 0.3], "look_at": [-1, 0, 0]},
+        {"name": "slant", "motion": "follow", "position": [0.3, -0.6, 0.5]},
+    ]
+    sample = sample_of(sliding_sheet(tmp_path, 6, views), tmp_path / "out", "--points", 2000)
+    # The last frame is the reference. The sheet has left two views by then, and the third never loses it.
+    flags = load(sample / "sample.json")["flags"]
+    assert flags == ["target_not_visible_in_view_at_ref_frame", "caption_mentions_leaving_view"]
     tracks, states = np.load(sample / "tracks3d.npz"), np.load(sample / "labels/target.npz")["state_strict"]
     assert states[:, 0].tolist() == ["visible", "occluded", "visible"] + ["out_of_frustum"] * 3
     assert tracks["in_frustum"][..., 0].mean(axis=1).tolist() == [1, 1, 1, 0, 0, 0]

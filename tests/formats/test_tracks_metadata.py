@@ -97,23 +97,3 @@ def test_every_file_group_and_array_that_is_named_is_there(sample, meta):
     for name, description in about["extras"].items():
         assert str(tracks[name].shape).replace(str(about["n_points"]), "N") in description
     assert meta["attributes"]["caption_generated"] == load(sample / files["captions"])["generated"]
-
-
-def test_a_flag_is_raised_exactly_when_its_stated_rule_holds(sample, meta):
-    attributes = meta["attributes"]
-    visible = np.load(sample / "tracks3d.npz")["visible"][attributes["ref_frame"]]
-    seen = np.load(sample / "labels/target.npz")["state_strict"] == "visible"
-    queries = visible.any(axis=1).sum()
-    fewest = int(
-        attributes["flag_rules"]["few_default_queries_at_ref_frame"].split("fewer than ")[1].split()[0]
-    )
-    seen_at_reference = seen[attributes["ref_frame"]] & visible.any(axis=0)
-    holds = {
-        "target_not_visible_in_view_at_ref_frame": not seen_at_reference.all(),
-        "target_invisible_all_views_some_frames": not seen.any(axis=1).all(),
-        "caption_mentions_leaving_view": "out of view" in meta["caption"],
-        "few_default_queries_at_ref_frame": queries < fewest,
-    }
-    assert attributes["n_default_queries_at_ref_frame"] == queries
-    assert holds.keys() == attributes["flag_rules"].keys()
-    assert set(meta["flags"]) == {flag for flag in holds if holds[flag]}
