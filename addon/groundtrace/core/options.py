@@ -42,7 +42,6 @@ class Option:
     """A lower-case phrase with no full stop. A default other than None is added to it."""
     flag: str = ""
     """Without dashes. The default is the field's name."""
-    aliases: tuple[str, ...] = ()
     metavar: str | None = None
     separator: str = ","
     """The characters that may be typed between its values, as the x in 640x480."""
@@ -103,7 +102,7 @@ def option(default: Any, help: str, **details: Any) -> Any:
     Args:
         default: Its value unless one is given. It must be immutable.
         help: What it does, as `--help` and the panel's tooltip say it.
-        details: Any of `flag`, `aliases`, `metavar`, `separator`, `label`, `at_least`, `at_most` and
+        details: Any of `flag`, `metavar`, `separator`, `label`, `at_least`, `at_most` and
             `meanings`, which `Option` describes.
     """
     return field(default=default, metadata={"help": help, **details})

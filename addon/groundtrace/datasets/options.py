@@ -27,9 +27,9 @@ class Selection(Options):
         >>> selection = groundtrace.Selection(splits=["train_pbr"], scenes=[0, 1])
     """
 
-    splits: Collection[str] = option((), "only these splits", aliases=("split",), metavar="A,B")
-    scenes: Collection[str | int] = option((), "only these scenes", aliases=("scene",), metavar="A,B")
-    sensors: Collection[str] = option((), "only these sensors", aliases=("sensor",), metavar="A,B")
+    splits: Collection[str] = option((), "only these splits", metavar="A,B")
+    scenes: Collection[str | int] = option((), "only these scenes", metavar="A,B")
+    sensors: Collection[str] = option((), "only these sensors", metavar="A,B")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,8 +32,8 @@ def add_option(parser: ArgumentParser, declared: Option, help: str) -> None:
             how["action"] = "extend"
         elif declared.count == 1 and declared.choices:
             how.update(choices=declared.choices, metavar=None)
-    flags = [f"--{name}" for name in (declared.flag, *declared.aliases)]
-    parser.add_argument(*flags, dest=flags[0], default=SUPPRESS, help=help.replace("%", "%%"), **how)
+    name = f"--{declared.flag}"
+    parser.add_argument(name, dest=name, default=SUPPRESS, help=help.replace("%", "%%"), **how)
 
 
 def help_with_default(declared: Option) -> str:
