@@ -102,8 +102,8 @@ class Instance:
         class_id: The key of its name in `Dataset.classes`. None for a distractor.
         camera_from_model: Its pose as a 4x4 matrix, in metres and OpenCV's axes.
         canonical_camera_from_model: The same for all poses that a declared symmetry makes look alike.
-        mask: Its whole silhouette inside the image. From a dump this is drawn, which needs OpenGL.
-        mask_visib: The part of `mask` that is seen. `np.asarray` turns either into (H, W) booleans.
+        mask: Its amodal mask inside the image. From a dump this is rendered, which needs OpenGL.
+        mask_visib: The part of `mask` that is not occluded. `np.asarray` turns either into (H, W) booleans.
         visib_fract: The visible share of its silhouette.
         mesh_m: Its model's `vertices` in metres, and its `faces`.
         deforming: Whether its shape changes, so that no rigid pose describes it.
@@ -169,7 +169,7 @@ class Instance:
 
 @dataclass(frozen=True)
 class AbsentMesh:
-    """Stands for a model that the dataset lacks. That is an error only once the mesh is needed."""
+    """A placeholder for a model that the dataset lacks. That is an error only once the mesh is needed."""
 
     error: InputError
 
@@ -195,7 +195,7 @@ class Image:
         rgb: (H, W, 3) uint8. `rgb_file` is where it is stored.
         depth_m: (H, W) float32 planar depth, with 0 for no measurement. None if there is no depth image.
         object_coordinates_m: (H, W, 3) float32: the point of its model that each pixel shows. NaN where no
-            object with a class is seen. From a BOP dataset this is drawn, which needs OpenGL.
+            object with a class is seen. From a BOP dataset this is rendered, which needs OpenGL.
         normals: (H, W, 3) float32 unit vectors in the camera's frame, at the same pixels.
 
     Raises:
@@ -235,12 +235,10 @@ class Image:
 
     @cached_property
     def object_coordinates_m(self) -> Floats:
-
         return surface_map(self, "object_coordinates_m")
 
     @cached_property
     def normals(self) -> Floats:
-
         return surface_map(self, "normals")
 
     @property
@@ -294,7 +292,7 @@ def render_depths(image: Image) -> list[tuple[Box, Floats]]:
 
 
 def redrawn(image: Image, options: MaskOptions) -> Image:
-    """The same image, with masks that were drawn under these options."""
+    """The same image, with masks that were rendered under these options."""
     indices = [instance.index for instance in image.instances]
     masks = _RenderedMasks(dict(zip(indices, render_masks(image, options), strict=True)))
     return image.with_instances(replace(instance, masks=masks) for instance in image.instances)
@@ -336,7 +334,7 @@ class InstanceSurface(NamedTuple):
 
 
 def whole_surfaces(image: Image) -> Iterator[InstanceSurface]:
-    """Each instance as if nothing hid it. This draws, and so needs OpenGL."""
+    """Each instance as if nothing hid it. This renders, and so needs OpenGL."""
     for instance, (box, depth_m) in zip(image.instances, render_depths(image), strict=True):
         yield InstanceSurface(instance, box, points_from_depth(depth_m, image.camera, box))
 
@@ -344,17 +342,18 @@ def whole_surfaces(image: Image) -> Iterator[InstanceSurface]:
 def visible_surfaces(image: Image) -> Iterator[InstanceSurface]:
     """The visible part of each instance that has a class.
 
-    A render's depth is exact. Any other may be a sensor's, so it only fills in where the model is not drawn.
+    A render's depth is exact. Any other may be a sensor's, so it is used only beside the posed model.
     """
     image = image.without_distractors()
-    drawn = [] if image.has_identity and not image.is_corrected else render_depths(image)
+    has_exact_depth = image.has_identity and not image.is_corrected
+    rendered = [] if has_exact_depth else render_depths(image)
     for place, instance in enumerate(image.instances):
         mask = instance.mask_visib
         depth_m = np.zeros(mask.box.shape)
         if image.depth_m is not None:
             depth_m[:] = image.depth_m[mask.box.within(image.camera.image)]
-        if drawn and (shared := drawn[place][0] & mask.box).area:
-            box, of_model_m = drawn[place]
+        if rendered and (shared := rendered[place][0] & mask.box).area:
+            box, of_model_m = rendered[place]
             of_model_m = of_model_m[shared.within(box)]
             np.copyto(depth_m[shared.within(mask.box)], of_model_m, where=np.isfinite(of_model_m))
         depth_m[~mask.pixels | (depth_m <= 0)] = np.nan

@@ -1,4 +1,4 @@
-"""Holds the poses of an `Image` against its depth."""
+"""Compares the poses of an `Image` with its depth."""
 
 from ..labelling.rasterizer import PosedMesh
 from ..verification.depth_residuals import DepthMap
@@ -9,7 +9,7 @@ from .image import AbsentMesh, Image, Instance
 
 
 def fit_to_depth(image: Image) -> list[DepthFit]:
-    """Says for each instance whether the image's depth bears its pose out. It needs OpenGL, and no masks.
+    """Says for each instance whether its pose agrees with the image's depth. It needs OpenGL, and no masks.
 
     Args:
         image: From any dataset. To try other poses, use `Image.with_instances`.

@@ -75,7 +75,7 @@ def trace(
     if record is None or record.format == "pack":
         own_dump = open_all_splits(root, lenient=True).dump
         if own_dump is None:
-            cause = "groundtrace did not export this, so its labels have no trail"
+            cause = "groundtrace did not export this, so its labels have no provenance"
             raise InputError(export, cause, "Give the folder that `export` wrote")
         if scene is not None or dump is not None:
             cause = "it is a dump, so " + flag("scene") + " and " + flag("dump") + " do not apply"
@@ -103,12 +103,12 @@ def trace(
 
 
 def _through_bop(source: Path, link: Link, index: int, dump: str | PathLike[str] | None) -> Trace:
-    """The export was made from a BOP dataset, which may have a trail of its own."""
+    """The export was made from a BOP dataset, which may have provenance records of its own."""
     image_id = link.im_id if link.source_im_id is None else link.source_im_id
     if not (source / RECORD_NAME).exists():
         label = f"entry {index} of image {image_id} in {link.scene}"
         cause = f"the label is {label}, and groundtrace did not render that"
-        raise InputError(source, cause, "The trail ends there")
+        raise InputError(source, cause, "Look it up there")
     scene, colon, sensor = str(link.scene).partition(":")
     return trace(source, f"{scene}/{image_id}{colon}{sensor}", index, dump=dump)
 

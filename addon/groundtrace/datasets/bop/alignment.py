@@ -1,4 +1,4 @@
-"""The one thing that a dataloader relies on, asserted with no model, image or renderer."""
+"""Asserts that poses, info rows and masks line up, as a data loader assumes. It opens no image."""
 
 from os import PathLike
 from pathlib import Path

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+import numpy as np
 
 from ...core.errors import InputError
 from ...core.mask import Mask
@@ -63,7 +64,7 @@ class Coco:
             images = {int(image["id"]): image for image in content.images}
             categories = {int(category["id"]): category for category in content.categories}
         except (msgspec.DecodeError, KeyError, TypeError, ValueError, RecursionError) as error:
-            parse_json(text, path)  # if the syntax is at fault, this names the line, which msgspec does not
+            parse_json(text, path)  # if the syntax is wrong, this names the line, which msgspec does not
             cause = f"it is not a COCO annotation file ({error})"
             raise InputError(path, cause, "Restore it, or delete it and run annotate") from None
         annotations: dict[int, list[Annotation]] = {}
@@ -199,15 +200,45 @@ def box_iou(a: Sequence[float], b: Sequence[float]) -> float:
 def _claim(unclaimed: list[Annotation], segment: Segment, old_index: int) -> Annotation | None:
     """Takes the earlier annotation of the same instance out of the list, if there is one."""
 
-    def statistics(annotation: Annotation) -> float:
+    def overlap(annotation: Annotation) -> float:
         if annotation.category_id != segment.obj_id:
             return 0.0
         if annotation.gt_id is not None:
             return float(annotation.gt_id == old_index)
         return box_iou(annotation.bbox, segment.bbox)
 
-    best = max(unclaimed, key=statistics, default=None)
-    if best is None or statistics(best) < _SAME_INSTANCE_IOU:
+    best = max(unclaimed, key=overlap, default=None)
+    if best is None or overlap(best) < _SAME_INSTANCE_IOU:
         return None
     unclaimed.remove(best)
     return best
+
+
+def modal_file(coco_file: Path) -> Path:
+    """The COCO file with boxes around the visible masks. A sensor's name comes last, as in bop_toolkit."""
+    stem = "scene_gt_coco"
+    return coco_file.with_name(f"{stem}_modal{coco_file.name[len(stem) :]}")
+
+
+def write_modal(amodal: Coco, path: Path) -> None:
+    """An annotation whose mask is not in plain run lengths is left out, for `check` to report."""
+    with write_coco(path, amodal, "") as modal:
+        for image_id, image in amodal.images.items():
+            modal.keep_image(image_id)
+            for annotation in amodal.annotations.get(image_id, ()):
+                if box := visible_box(annotation, image.get("height")):
+                    modal.keep(annotation, bbox=box)
+
+
+def visible_box(annotation: Annotation, height: int | None) -> list[int] | None:
+    """As x, y, width and height, from run lengths that go down the columns."""
+    runs = annotation.run_lengths()
+    if not runs or len(runs) < 2 or not height:
+        return None
+    ends = np.cumsum(runs)
+    last_columns, last_rows = np.divmod(ends[1::2] - 1, height)
+    first_columns, first_rows = np.divmod(ends[0::2][: len(last_rows)], height)
+    wraps = bool((first_columns != last_columns).any())
+    top = 0 if wraps else int(first_rows.min())
+    bottom = height - 1 if wraps else int(last_rows.max())
+    return [int(first_columns[0]), top, int(last_columns[-1] - first_columns[0]) + 1, bottom - top + 1]

@@ -21,9 +21,8 @@ from ..options import ReadOptions
 from ..provenance import source_scenes
 from .image_files import MaskFiles
 from .layout import BopLayout, Stream
-from .lazy_json import LazyScene
 from .models import INFO_NAME, MeshFile, Models, find_models
-from .scene import DepthFile, Scene
+from .scene import DepthFile, LazyScene, Scene
 from .scene_log import last_logged
 
 
@@ -114,7 +113,7 @@ class SceneSource:
         Args:
             image_id: Its key in scene_gt.json.
             number: Its number in the whole dataset.
-            camera: Stands in for its own, which may be lost.
+            camera: Replaces its own, which may be lost.
             depth: Likewise, as that needs the camera's `depth_scale`.
             lenient: Whether to give its masks even if they do not line up with its poses.
         """
@@ -312,7 +311,7 @@ class BopDataset(Dataset):
 
     @cached_property
     def _sequence_by_path(self) -> dict[Path, BopSequence]:
-        """A scene's folder stands for its first sensor."""
+        """A scene's folder leads to its first sensor."""
         return {path: one for one in reversed(self.sequences) for path in (one.stream.folder, *one.files())}
 
     @cached_property

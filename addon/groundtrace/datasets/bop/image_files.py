@@ -156,7 +156,7 @@ class MaskFiles:
         self._has_poses = poses > 0
 
     def require_intact(self) -> None:
-        """Opens the visible masks, which the quick check does not, and holds each against its row."""
+        """Opens the visible masks, which the quick check does not, and compares each with its row."""
         if not self._has_poses:
             return
         self._require(self._visible)
@@ -208,7 +208,7 @@ class MaskFiles:
         return InstanceMasks(full, visible, canvas_box, canvas_count, int(measured.sum()))
 
     def silhouette_px(self, index: int) -> float:
-        """As the row says. Without one, the part inside the image has to stand for the whole."""
+        """As the row says. Without one, the part inside the image is taken for the whole."""
         if self._rows and (declared := Rows.of([self._rows[index]]).count_all[0]) > 0:
             return float(declared)
         return self._read(self._visible if self._full.names is None else self._full, index).count

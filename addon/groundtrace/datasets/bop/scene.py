@@ -17,7 +17,7 @@ from ...io.files import read_json
 from ...io.images import image_size, read_channel, require_supported_size
 from .distortion import lens_entries, read_lens
 from .layout import MaskFolder, MaskNames, Stream, numbered_images
-from .scene_json import KeyedJson
+from .scene_json import KeyedJson, read_lazily
 from .scene_log import read_runs
 
 _LARGEST_POSE_VALUE = 1e12  # beyond any scene in any unit, and small enough that no product overflows
@@ -108,7 +108,7 @@ class Scene:
 
     @property
     def awaits_labels(self) -> bool:
-        """Whether rows or masks are lacking, and would have to be drawn from the poses and the depth."""
+        """Whether rows or masks are lacking, and would have to be rendered from the poses and the depth."""
         has_labels = self.stream.info_file.exists() and self.full_masks.names and self.visible_masks.names
         return bool(self.depths) and not has_labels
 
@@ -170,7 +170,7 @@ class Scene:
                     require_supported_size(width, height, self.stream.folder)
                     return width, height
         remedy = "Add the images, or a camera.json with width and height"
-        raise InputError(self.stream.folder, "nothing tells the image size", remedy)
+        raise InputError(self.stream.folder, "no file gives the image size", remedy)
 
     @cached_property
     def root_camera(self) -> dict[str, Any]:
@@ -199,7 +199,7 @@ class Scene:
         return camera
 
     def lens_error(self, image_id: int) -> "LensError | None":
-        """The refusal of an image's lens, if it has one that cannot be drawn."""
+        """The refusal of an image's lens, if it has one that cannot be rendered."""
         try:
             if self._lens(image_id):
                 self.camera(image_id, self.usual_size)
@@ -249,6 +249,23 @@ class Scene:
         raise InputError(self.cameras.path, f"image {image_id}: depth_scale is {scale!r}", "Make it positive")
 
 
+class LazyScene(Scene):
+    """For reading a few images of many. Its JSON files cannot be edited."""
+
+    @cached_property
+    def gt(self) -> KeyedJson:
+        return read_lazily(self.stream.gt_file)
+
+    @cached_property
+    def info(self) -> KeyedJson:
+        path = self.stream.info_file
+        return read_lazily(path) if path.exists() else KeyedJson.read_or_empty(path)
+
+    @cached_property
+    def cameras(self) -> KeyedJson:
+        return read_lazily(self.stream.camera_file)
+
+
 def _camera_matrix(entry: dict[str, Any]) -> Floats | None:
     """None unless the entry has a K that can be a camera's."""
     try:
@@ -265,7 +282,7 @@ def _model_matrix(cam_model: dict[str, Any]) -> Floats:
 
 
 class LensError(InputError):
-    """The camera is valid BOP, but its lens cannot be drawn."""
+    """The camera is valid BOP, but its lens cannot be rendered."""
 
 
 def _parse_poses(rows: list[dict[str, Any]]) -> Poses:

@@ -13,8 +13,7 @@ from ...labelling.masks import InstanceMasks
 from ...labelling.options import LabelOptions
 from ...labelling.rasterizer import shared_rasterizer
 from ..image import Image, posed_meshes, render_masks
-from .coco import Coco, CocoWriter, Segment, write_coco
-from .coco_modal import modal_file, write_modal
+from .coco import Coco, CocoWriter, Segment, modal_file, write_coco, write_modal
 from .gt_info import EMPTY_BOX, bop_box
 from .image_files import mask_png
 from .layout import MaskNames, Stream
@@ -46,7 +45,7 @@ class ImageEntries:
     """Dropped poses included."""
     camera: dict[str, Any] | None = None
     info_rows: list[dict[str, Any] | int] | None = None
-    """A number stands for the old row in that place, which is carried over byte for byte."""
+    """A number is the index of an old row, which is carried over byte for byte."""
     annotations: list[Segment | KeptAnnotation] | None = None
     file_name: str | None = None
     """Of a new image, relative to the scene."""
@@ -222,13 +221,13 @@ def _write(folder: Path, name: str, content: bytes) -> None:
 
 
 def label_image(options: LabelOptions, folders: MaskFolders, image: Image) -> ImageEntries:
-    """Draws the image's instances, and writes the masks of those that stay."""
+    """Renders the image's instances, and writes the masks of those that stay."""
     return write_labels(image, render_masks(image, options), options, folders)
 
 
 def write_labels(
     image: Image,
-    drawn: Sequence[InstanceMasks],
+    rendered: Sequence[InstanceMasks],
     options: LabelOptions,
     folders: MaskFolders | None,
     filtered: Mapping[int, str] | None = None,
@@ -240,7 +239,7 @@ def write_labels(
     entries = ImageEntries(image.image_id, image.size, renderer=shared_rasterizer().name)
     entries.info_rows = []
     entries.annotations = []
-    for place, (posed, masks) in enumerate(zip(posed_meshes(image), drawn, strict=True)):
+    for place, (posed, masks) in enumerate(zip(posed_meshes(image), rendered, strict=True)):
         if reason := options.drop_reason(posed, masks, image.camera) or (filtered or {}).get(place):
             entries.dropped[place] = reason
             continue

@@ -68,7 +68,7 @@ class _DeformedMesh:
 
 @dataclass(frozen=True, eq=False)
 class _FramePixels:
-    """A frame's depth, and its masks: the visible ones as they were rendered, and the full ones drawn."""
+    """A frame's depth, and its masks: the visible ones from seg.png, and the full ones rendered anew."""
 
     dump: Dump
     frame: Frame
@@ -127,11 +127,11 @@ class _FramePixels:
         return depth_m
 
     @cached_property
-    def _seen(self) -> list[Mask]:
+    def _recorded(self) -> list[Mask]:
         return split_identity(self.dump.identity(self.frame), len(self.frame.actors))
 
     @cached_property
-    def _drawn(self) -> list[InstanceMasks]:
+    def _rendered(self) -> list[InstanceMasks]:
         as_rendered = replace(self, saved_poses={}) if self.saved_poses else self
         masks = render_masks(as_rendered.image(), MaskOptions())
         if self.saved_poses:  # as in the run's BOP dataset, which has no distractors
@@ -141,13 +141,13 @@ class _FramePixels:
         return masks
 
     def visible(self, index: int) -> Mask:
-        return self._drawn[index].visible if self.saved_poses else self._seen[index]
+        return self._rendered[index].visible if self.saved_poses else self._recorded[index]
 
     def full(self, index: int) -> Mask:
-        return self._drawn[index].full
+        return self._rendered[index].full
 
     def silhouette_px(self, index: int) -> float:
-        return self._drawn[index].canvas_count
+        return self._rendered[index].canvas_count
 
     def require_intact(self) -> None:
         self.dump.verified_frame(self.frame.id)

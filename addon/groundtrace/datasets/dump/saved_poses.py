@@ -12,7 +12,7 @@ from ...core.poses import METRES_PER, Floats, pose
 from ...io.files import read_json
 from ...io.records import convert
 from ..bop.layout import Stream
-from ..bop.lazy_json import LazyScene
+from ..bop.scene import LazyScene
 from ..bop.scene_log import last_logged
 from .reader import Dump
 from .records import Frame, Matrix

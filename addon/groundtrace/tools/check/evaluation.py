@@ -13,11 +13,10 @@ from ...core.errors import InputError
 from ...core.mesh import Mesh, diameter
 from ...core.poses import Floats, transform
 from ...datasets.bop import test_targets
-from ...datasets.bop.coco import Coco
-from ...datasets.bop.coco_modal import modal_file, visible_box
+from ...datasets.bop.coco import Coco, modal_file, visible_box
 from ...datasets.bop.layout import BopLayout, Stream
-from ...datasets.bop.lazy_json import LazyScene
 from ...datasets.bop.models import INFO_NAME, Models
+from ...datasets.bop.scene import LazyScene
 from ...io.files import list_names, read_json
 from ...io.mesh.model_files import read_mesh
 from ...io.records import convert

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...core.errors import InputError
 from ...core.messages import count, flag
-from ...datasets.bop.coco_modal import modal_file
+from ...datasets.bop.coco import modal_file
 from ...datasets.bop.dataset import Source
 from ...datasets.bop.layout import BopLayout, find_dataset
 from ...datasets.bop.models import INFO_NAME, Models
