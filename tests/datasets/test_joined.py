@@ -99,6 +99,19 @@ def test_a_name_or_a_mesh_alone_is_no_match(runs, tmp_path):
     assert [one["name"] for one in categories] == ["box", "ring", "box_3", "washer"]
 
 
+def test_photographs_without_models_are_matched_by_name_or_refused(runs, tmp_path):
+    write_scene(tmp_path, [[at(0, 0, 500, 1)]], "train_real/000000")
+    shutil.rmtree(tmp_path / "models")
+    with pytest.raises(groundtrace.InputError, match="obj_000001 has neither a mesh nor a name"):
+        groundtrace.open_dataset([runs[0], tmp_path])
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/models_info.json").write_text('{"1": {"name": "Ring"}}')
+    assert groundtrace.open_dataset([runs[0], tmp_path])[-1].instances[0].class_id == 2
+    dataset = groundtrace.open_dataset([tmp_path, runs[0]])
+    assert dataset.classes == {1: "Ring", 2: "box"}
+    assert np.allclose(dataset.models[1].read_m().bounds, RING.bounds / 1000)
+
+
 def test_held_out_scenes_and_their_twins_in_another_source_are_not_trained_on(runs, tmp_path):
     run("export", runs[0], "--format", "bop", "--test", 0.5, "--out", tmp_path / "bop")
     shutil.rmtree(tmp_path / "bop/train_pbr")
