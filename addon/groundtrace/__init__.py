@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     )
     from .tools.prepare_models import ModelsOptions as ModelsOptions, survey_models as survey_models
     from .tools.repair.run import repair as repair
-    from .tools.report import report as report
+    from .tools.report.run import report as report
+    from .tools.score.run import ScoreOptions as ScoreOptions, score as score
     from .tools.trace import trace as trace
 
 _HOMES = {
@@ -44,7 +45,8 @@ _HOMES = {
     "tools.repair.run": ["repair"],
     "tools.options": ["AnnotateOptions", "CheckOptions", "RepairOptions"],
     "tools.prepare_models": ["ModelsOptions", "survey_models"],
-    "tools.report": ["report"],
+    "tools.report.run": ["report"],
+    "tools.score.run": ["ScoreOptions", "score"],
     "tools.trace": ["trace"],
     "datasets.bop.alignment": ["assert_aligned"],
     "datasets.options": ["Selection"],

@@ -48,6 +48,17 @@ class Box(NamedTuple):
     def grown(self, pixels: int) -> "Box":
         return Box(self.x0 - pixels, self.y0 - pixels, self.x1 + pixels, self.y1 + pixels)
 
+    def square_around(self, subject: "Box", context: float, least_share: float) -> "Box":
+        """A close-up of this box: `context` times as wide as `subject`, and at least a share of the whole."""
+        subject &= self
+        if not subject.area:
+            return self
+        side = round(max(context * max(subject.shape), least_share * max(self.shape)))
+        height, width = (min(side, length) for length in self.shape)
+        left = min(max((subject.x0 + subject.x1 - width) // 2, self.x0), self.x1 - width)
+        top = min(max((subject.y0 + subject.y1 - height) // 2, self.y0), self.y1 - height)
+        return Box(left, top, left + width, top + height)
+
     def holds_clear(self, inner: "Box") -> bool:
         """Whether `inner` has pixels, and none of them on this box's edge or beyond."""
         return inner.area > 0 and inner & self.grown(-1) == inner

@@ -25,6 +25,7 @@ COMMANDS = {
     "compare": "Compare two BOP datasets, and tell expected differences from the rest.",
     "trace": "Follow one label back to its actor, spawn decision and seed.",
     "report": "Write one HTML page on a dump, a BOP dataset or a track sample.",
+    "score": "Score a model's boxes, masks or poses, and show where it fails.",
     "doctor": "Say what this machine has, and how to get what it lacks.",
     "install-runtime": "Make `blenderproc run` use the bpy wheel, with no download.",
 }

@@ -50,6 +50,10 @@ EXAMPLES = {
         "report run --out report.html": "findings, figures and pictures",
         "report run --against lmo/test --out gap.html": "beside real images, with keys to change",
     },
+    "score": {
+        "score estimates.csv lmo": "BOP's average recall and ADD(-S)",
+        "score predictions.json photos --trained-on run --out score.html": "AP, and what to render next",
+    },
     "doctor": {"doctor": "test this machine"},
     "install-runtime": {"install-runtime": "once, before `blenderproc run`"},
 }

@@ -20,7 +20,7 @@ def silhouettes(image: Image) -> list[Mask]:
 
 
 class DepthErrors:
-    """Holds one image's poses against its depth, as `check` does. It needs the meshes and OpenGL."""
+    """Compares one image's poses with its depth, as `check` does. It needs the meshes and OpenGL."""
 
     def __init__(self, image: Image) -> None:
         self._image = image

@@ -9,11 +9,14 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.poses import Floats
 from ...datasets.dataset import spread
+from ...datasets.options import ReadOptions
+from ...io.files import list_names
+from ...io.images import PHOTO_SUFFIXES
 from ...jobs.pool import Pool
 from ...jobs.progress import Progress
 from ..camera_angles import recipe_range
+from .dataset import InstanceStatistics, ReportedDataset
 from .image_statistics import MeasuredImage, measure_images, models_of, values_by_measure
-from .scenes import InstanceStatistics, ReportedDataset
 from .statistics import ClassFigures, DatasetFigures
 
 _SHOWN_PICTURES = 8
@@ -112,6 +115,24 @@ class RealComparison:
     views: ComparedViews | None
 
 
+def open_real(path: Path) -> ReportedDataset | list[Path]:
+    """A dataset, or else the photographs in a folder."""
+    try:
+        dataset = ReportedDataset(path, ReadOptions())
+    except InputError as error:
+        if photographs := _photographs_in(path):
+            return photographs
+        raise InputError(path, error.cause, "Give a BOP dataset, or a folder of photographs") from None
+    if not dataset.counted:
+        raise InputError(path, "it has no scene with poses", "Give the folder that holds its photographs")
+    return dataset
+
+
+def _photographs_in(folder: Path) -> list[Path]:
+    files = [folder / name for name in list_names(folder)] if folder.is_dir() else []
+    return [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES]
+
+
 def compare_with_real(
     paths: tuple[Path, Path],
     sources: tuple[ReportedDataset, ReportedDataset | list[Path]],
@@ -170,13 +191,13 @@ def _advice(measure: Measure, synthetic: Floats, real: Floats) -> str:
 
 
 def _compared_views(figures: DatasetFigures, real: list[MeasuredImage]) -> ComparedViews | None:
-    posed = [image.instance_statistics for image in real if image.instance_statistics]
+    posed = [image.instances for image in real if image.instances]
     if not posed:
         return None
-    instance_statistics = InstanceStatistics.joined(posed)
+    instances = InstanceStatistics.joined(posed)
     pairs = []
-    for class_id in set(instance_statistics.class_ids.tolist()) & figures.classes.keys():
-        of_real = ClassFigures.of(instance_statistics.where(instance_statistics.class_ids == class_id))
+    for class_id in set(instances.class_ids.tolist()) & figures.classes.keys():
+        of_real = ClassFigures.of(instances.where(instances.class_ids == class_id))
         pairs.append((figures.classes[class_id].views, of_real.views))
     if not any(real_views.any() for _, real_views in pairs):
         return None

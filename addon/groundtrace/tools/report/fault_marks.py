@@ -14,15 +14,22 @@ from ...core.camera import NOWHERE, Box
 from ...core.errors import InputError, SetupError
 from ...core.mask import EMPTY, Mask
 from ...core.poses import transform
+from ...datasets.bop.dataset import BopSequence
+from ...datasets.dataset import ImageSequence
 from ...datasets.image import Image, Instance, render_masks
+from ...io.images import read_channel
 from ...labelling.masks import InstanceMasks
 from ...labelling.options import MaskOptions
+from ..check.bop import MARGIN_PX
+from ..diagnose.causes import find_cause
 from ..diagnose.mask_profile import FEWEST_MISSED_PX
+from ..diagnose.reconcile import UnsettledError
+from ..diagnose.scene_scan import SceneScan
 from ..findings import Finding
 from ..overlay import Layer
 from .data_urls import overlay_url
+from .dataset import ABOUT_A_SCENE, stored_boxes
 from .depth_errors import DepthErrors, silhouettes
-from .scenes import ABOUT_A_SCENE, ReportScene
 
 # Style sheet and legend know these by name. They stay apart for the colour-blind.
 _COLORS = {"wrong": (255, 40, 80), "missing": (0, 220, 255), "posed": (255, 214, 0), "better": (0, 200, 70)}
@@ -76,14 +83,15 @@ class _MarkedPixels:
 class FaultMarker:
     """Marks the findings of one image."""
 
-    def __init__(self, scene: ReportScene, image_id: int, image: Image) -> None:
-        self._scene = scene
+    def __init__(self, sequence: ImageSequence, image_id: int, image: Image) -> None:
+        self._sequence = sequence
+        self._bop = sequence if isinstance(sequence, BopSequence) else None
         self._image_id = image_id
         self._image = image
-        self._contradictions = DepthErrors(image)
+        self._depth_errors = DepthErrors(image)
 
     @cached_property
-    def _drawn(self) -> list[InstanceMasks]:
+    def rendered(self) -> list[InstanceMasks]:
         """Empty without the meshes or without OpenGL, which a report of a BOP dataset does not require."""
         for depth in (self._image.depth, None):  # the depth may be what is at fault
             with suppress(InputError, SetupError):
@@ -107,8 +115,8 @@ class FaultMarker:
         marks.legend.sort(key=lambda line: not line[0])  # sentences follow the colours
 
         layers = [Layer(one.mask, _COLORS[one.color], one.opacity) for one in pixels]
-        if marks.class_ids and self._drawn:
-            layers[:0] = [Layer(self._drawn[index].full, _COLORS["posed"]) for index in marks.class_ids]
+        if marks.class_ids and self.rendered:
+            layers[:0] = [Layer(self.rendered[index].full, _COLORS["posed"]) for index in marks.class_ids]
         marks.region = reduce(or_, (mask.box for mask, _, _ in layers), NOWHERE) & self._image.camera.image
         if marks.region.area:
             marks.overlay = overlay_url(layers, marks.region)
@@ -120,16 +128,62 @@ class FaultMarker:
         if found.index is not None and found.code != "stray-mask":
             indices = [found.index]
         elif found.code in _ABOUT_ROWS:
-            indices = self._scene.flagged(found) or self._with_wrong_masks()
+            indices = self._misaligned(found) or self._with_wrong_masks()
         elif found.code in ABOUT_A_SCENE or found.code == "pose-mismatch":
             return list(self._image.instances)
         return [instance for instance in self._image.instances if instance.index in indices]
 
+    @property
+    def _has_masks(self) -> bool:
+        return self._bop is None or bool(self._bop.reader().scene.visible_masks.names)
+
+    def _misaligned(self, found: Finding) -> list[int]:
+        """The instances at fault, for a finding that names a whole image."""
+        if self._bop is None:
+            return []
+        scan = SceneScan(self._bop.reader(), MARGIN_PX)
+        try:
+            match = scan.read(scan.json_check(self._image_id))
+        except UnsettledError:
+            return []
+        if found.code == "stale-coco":
+            return [pose for pose in match.poses if match.is_seen(pose) and pose not in match.annotation]
+        # One lost row moves all later ones, and those are not at fault.
+        lists = [labels for labels in (match.row, match.full, match.visible) if labels]
+        lacking = [pose for pose in match.poses if any(pose not in labels for labels in lists)]
+        return lacking or [pose for pose in match.poses if any(labels[pose] != pose for labels in lists)]
+
+    def _named_mask(self, found: Finding, *, odd_values_only: bool = False) -> Mask:
+        """The pixels of the mask file that a finding names."""
+        if self._bop is None:
+            return EMPTY
+        values = read_channel(self._bop.stream.folder.joinpath(*PurePosixPath(found.path).parts[-2:]))
+        pixels = values > 0
+        if odd_values_only:
+            pixels &= values != 255
+        return Mask.of(pixels)
+
+    def _corrected(self) -> Image | None:
+        """The image with its scene's fault undone. None if that is not known, or moves no model."""
+        if self._bop is None:
+            return None
+        reader = self._bop.reader()
+        cause = find_cause(reader, [self._image_id])
+        if cause is None or cause.code == "depth-scale":
+            return None
+        instances = []
+        for instance in self._image.instances:
+            (obj_id,) = cause.correction.ids([instance.obj_id or 0])
+            (pose,) = cause.correction.poses(instance.camera_from_model[None])
+            instances.append(replace(instance, model=reader.mesh_file(obj_id), camera_from_model=pose))
+        camera = cause.correction.camera(self._image.camera)
+        return replace(self._image, camera=camera, instances=tuple(instances))
+
     def _with_wrong_masks(self) -> list[int]:
-        if not (self._drawn and self._scene.has_masks()):
+        if not (self.rendered and self._has_masks):
             return []
         indices = []
-        for instance, drawn in zip(self._image.instances, self._drawn, strict=True):
+        for instance, drawn in zip(self._image.instances, self.rendered, strict=True):
             labelled = instance.mask_visib
             is_a_speck = max(labelled.count, drawn.visible.count) < FEWEST_MISSED_PX
             if labelled.iou(drawn.visible) < _SAME_MASK_IOU and not is_a_speck:
@@ -139,7 +193,7 @@ class FaultMarker:
     def _add_boxes(self, found: Finding, instances: list[Instance], marks: FaultMarks) -> None:
         undrawn: Counter[str] = Counter()
         for instance in instances:
-            box = self._drawn[instance.index].canvas_box if self._drawn else NOWHERE
+            box = self.rendered[instance.index].canvas_box if self.rendered else NOWHERE
             if not box.area:
                 box = _projected_box(instance)
             if box.area:
@@ -154,25 +208,25 @@ class FaultMarker:
             poses = "A pose puts its model" if number == 1 else f"{number} poses put their models"
             marks.legend.append(("", f"{poses} {where}."))
 
-        if found.code in ABOUT_A_SCENE and found.code in _ABOUT_DEPTH and self._drawn:
+        if found.code in ABOUT_A_SCENE and found.code in _ABOUT_DEPTH and self.rendered:
             marks.posed_boxes.clear()  # so many boxes would bury the outlines, which say more
         elif found.code in _ABOUT_BOXES:
-            stated = self._scene.row_boxes(self._image_id, visible=False)
+            stated = stored_boxes(self._sequence, self._image_id, visible=False)
             marks.stated_boxes = [stated[index] for index in marks.class_ids if index in stated]
         if marks.stated_boxes:
             marks.legend.append(("stated", "the stored box"))
 
     def _image_wide_pixels(self, found: Finding) -> Iterator[_MarkedPixels]:
         if found.code == "stray-mask":
-            yield _MarkedPixels("wrong", "the mask that has no pose", self._scene.named_mask(found))
-        elif found.code in ABOUT_A_SCENE and self._drawn:
-            corrected = self._scene.corrected(self._image_id)
+            yield _MarkedPixels("wrong", "the mask that has no pose", self._named_mask(found))
+        elif found.code in ABOUT_A_SCENE and self.rendered:
+            corrected = self._corrected()
             for mask in silhouettes(corrected) if corrected else ():
                 yield _MarkedPixels("better", "where it lies once this is corrected", mask, _OUTLINE)
 
     def _wrong_pixels(self, found: Finding, instance: Instance) -> Iterator[_MarkedPixels]:
         if found.code == "mask-values":
-            odd = self._scene.named_mask(found, odd_values_only=True)
+            odd = self._named_mask(found, odd_values_only=True)
             yield _MarkedPixels("wrong", "values other than 0 and 255", odd)
         elif found.code == "overlapping-masks":
             own = instance.mask_visib
@@ -181,28 +235,28 @@ class FaultMarker:
                 if other is not instance:
                     others |= other.mask_visib.over(own.box)
             yield _MarkedPixels("wrong", "in another visible mask too", Mask.of(own.pixels & others, own.box))
-        elif found.code in _ABOUT_DEPTH and self._drawn:
+        elif found.code in _ABOUT_DEPTH and self.rendered:
             yield from self._against_depth(found, instance)
-        elif found.code in _ABOUT_MASKS and self._drawn and self._scene.has_masks():
+        elif found.code in _ABOUT_MASKS and self.rendered and self._has_masks:
             labelled: Mask = instance.mask_visib
-            drawn = self._drawn[instance.index].visible
+            drawn = self.rendered[instance.index].visible
             folder = PurePosixPath(found.path).parent.name.lower()
             if folder.startswith("mask") and not folder.startswith("mask_visib"):
                 labelled = instance.mask
-                drawn = self._drawn[instance.index].full
+                drawn = self.rendered[instance.index].full
             yield _MarkedPixels("wrong", "wrongly in the mask", _without(labelled, drawn))
             yield _MarkedPixels("missing", "missing from the mask", _without(drawn, labelled))
 
     def _against_depth(self, found: Finding, instance: Instance) -> Iterator[_MarkedPixels]:
         is_fitted = found.code == "pose-against-depth"
-        better = self._contradictions.better_silhouette(instance) if is_fitted else EMPTY
+        better = self._depth_errors.better_silhouette(instance) if is_fitted else EMPTY
         yield _MarkedPixels("better", "where the depth shows the model", better, _OUTLINE)
         expected = better
         if found.code == "depth-scale":
-            expected = self._drawn[instance.index].full
-        elif self._scene.has_masks() and not better.count:
+            expected = self.rendered[instance.index].full
+        elif self._has_masks and not better.count:
             expected = instance.mask_visib
-        past, elsewhere = self._contradictions.wrong_pixels(instance, expected, as_fitted=is_fitted)
+        past, elsewhere = self._depth_errors.wrong_pixels(instance, expected, as_fitted=is_fitted)
         yield _MarkedPixels("wrong", "the depth lies behind the model", past)
         yield _MarkedPixels("missing", "the object is seen before or beside the model", elsewhere)
 
@@ -213,13 +267,7 @@ class FaultMarker:
             return frame
         if not (marked & frame).area:  # it is out of view, which shows only beside the whole image
             return (marked | frame).grown(max(frame.shape) // 20)
-        marked &= frame
-        side = round(max(_CONTEXT * max(marked.shape), _LEAST_CONTEXT * max(frame.shape)))
-        width = min(side, frame.x1)
-        height = min(side, frame.y1)
-        left = min(max((marked.x0 + marked.x1 - width) // 2, 0), frame.x1 - width)
-        top = min(max((marked.y0 + marked.y1 - height) // 2, 0), frame.y1 - height)
-        return Box(left, top, left + width, top + height)
+        return frame.square_around(marked, _CONTEXT, _LEAST_CONTEXT)
 
 
 def _legend(pixels: list[_MarkedPixels]) -> list[tuple[str, str]]:

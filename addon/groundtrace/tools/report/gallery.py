@@ -14,7 +14,7 @@ from ...core.camera import Box
 from ...core.errors import InputError
 from ...core.mask import EMPTY, Mask
 from ...core.poses import transform
-from ...datasets.dataset import spread
+from ...datasets.dataset import ImageSequence, spread
 from ...datasets.image import Image, Instance
 from ...io.images import read_rgb
 from ...jobs.pool import Pool
@@ -22,8 +22,15 @@ from ...jobs.progress import Counter, Progress
 from ..findings import CheckResult, Finding, Severity
 from ..overlay import Layer, class_color
 from .data_urls import PICTURE_PX, depth_url, overlay_url, photo_url
+from .dataset import (
+    ABOUT_A_SCENE,
+    DISTRACTORS,
+    ImagePlace,
+    ReportedDataset,
+    instance_statistics,
+    stored_boxes,
+)
 from .fault_marks import FaultMarker, FaultMarks
-from .scenes import ABOUT_A_SCENE, DISTRACTORS, ImagePlace, ReportedDataset, ReportScene
 from .statistics import DatasetFigures
 
 # A picture takes up to 130 kB, so these keep the page under 25 MB however large the dataset is.
@@ -56,7 +63,7 @@ class FindingGroup(NamedTuple):
 
 
 @dataclass
-class PictureOrder:
+class PictureRequest:
     place: ImagePlace
     findings: list[ListedFinding] = field(default_factory=list)
     hidden: dict[int, float] = field(default_factory=dict)
@@ -95,12 +102,12 @@ def _rank(severity: Severity, code: str) -> tuple[int, bool, bool, bool]:
     )
 
 
-def order_pictures(groups: list[FindingGroup], figures: DatasetFigures) -> list[PictureOrder]:
+def order_pictures(groups: list[FindingGroup], figures: DatasetFigures) -> list[PictureRequest]:
     """The images with findings, then those with a class's least visible instance, then a spread of all."""
-    orders: dict[ImagePlace, PictureOrder] = {}
+    orders: dict[ImagePlace, PictureRequest] = {}
 
-    def order_of(place: ImagePlace) -> PictureOrder:
-        return orders.setdefault(place, PictureOrder(place))
+    def order_of(place: ImagePlace) -> PictureRequest:
+        return orders.setdefault(place, PictureRequest(place))
 
     for group in groups:
         for listed in group.listed:
@@ -120,7 +127,7 @@ class PictureLabel(NamedTuple):
     class_id: int
     box: Box
     visible_px: int
-    visib_fract: float
+    visib_fract: float | None
     axes: list[list[float]]
     """The model's origin and the ends of its three axes, in pixels. Empty if they cannot be drawn."""
 
@@ -129,7 +136,7 @@ class PictureLabel(NamedTuple):
 class LayeredPicture:
     """The layers are data URLs, or None where their files are absent or damaged."""
 
-    order: PictureOrder
+    order: PictureRequest
     caption: str
     frame: Box
     photo: str | None = None
@@ -142,16 +149,16 @@ class LayeredPicture:
 
 
 def make_pictures(
-    dataset: ReportedDataset, orders: list[PictureOrder], pool: Pool, progress: Progress
+    dataset: ReportedDataset, orders: list[PictureRequest], pool: Pool, progress: Progress
 ) -> list[LayeredPicture]:
     """In the order given, without the images of which nothing can be shown."""
     tasks = []
     by_place = sorted(orders, key=lambda order: order.place)
-    for number, group in groupby(by_place, key=lambda order: order.place.scene):
+    for number, group in groupby(by_place, key=lambda order: order.place.sequence):
         of_scene = list(group)
         for start in range(0, len(of_scene), _PICTURES_PER_TASK):
-            tasks.append((dataset.scenes[number], of_scene[start : start + _PICTURES_PER_TASK]))
-    counter = Counter(progress, "Drawing pictures", len(tasks))
+            tasks.append((dataset.sequences[number], of_scene[start : start + _PICTURES_PER_TASK]))
+    counter = Counter(progress, "Making pictures", len(tasks))
     made: dict[ImagePlace, LayeredPicture] = {}
     for pictures in pool.map(_make_pictures, tasks):
         made |= {picture.order.place: picture for picture in pictures}
@@ -159,24 +166,24 @@ def make_pictures(
     return [made[order.place] for order in orders if order.place in made]
 
 
-def _make_pictures(task: tuple[ReportScene, list[PictureOrder]]) -> list[LayeredPicture]:
-    scene = task[0].fresh()
+def _make_pictures(task: tuple[ImageSequence, list[PictureRequest]]) -> list[LayeredPicture]:
+    sequence, orders = task
     pictures = []
-    for order in task[1]:
+    for order in orders:
         with suppress(InputError):  # here and below, the verdict names the damage
-            picture = _layered(scene, order)
+            picture = _layered(sequence, order)
             if picture.photo or picture.masks or any(marks.class_ids for marks in picture.marks.values()):
                 pictures.append(picture)
     return pictures
 
 
-def _layered(scene: ReportScene, order: PictureOrder) -> LayeredPicture:
+def _layered(sequence: ImageSequence, order: PictureRequest) -> LayeredPicture:
     image_id = order.place.image_id
-    image = scene.image(image_id)
-    picture = LayeredPicture(order, scene.caption(image_id), image.camera.image)
-    marker = FaultMarker(scene, image_id, image)
+    image = sequence.image(image_id)
+    picture = LayeredPicture(order, f"{sequence.label}, image {image_id}", image.camera.image)
+    marker = FaultMarker(sequence, image_id, image)
     picture.marks = {listed.number: marker.mark(listed.finding) for listed in order.findings}
-    _add_labels(picture, scene, image)
+    _add_labels(picture, sequence, image, marker)
     with suppress(InputError):
         if image.depth_m is not None:
             picture.depth = depth_url(image.depth_m)
@@ -197,24 +204,30 @@ def _add_photo(picture: LayeredPicture, photo: PIL.Image.Image) -> None:
             marks.close_up = box, photo_url(photo.crop(box), _CLOSE_UP_PX)
 
 
-def _add_labels(picture: LayeredPicture, scene: ReportScene, image: Image) -> None:
+def _add_labels(picture: LayeredPicture, sequence: ImageSequence, image: Image, marker: FaultMarker) -> None:
     """A dataset without masks still has the boxes and counts of its rows."""
     image_id = picture.order.place.image_id
-    row_boxes = scene.row_boxes(image_id, visible=True)
-    stated = scene.instance_statistics(image_id, may_draw=False)
+    row_boxes = stored_boxes(sequence, image_id, visible=True)
+    stated = instance_statistics(sequence, image_id, may_render=False)
+    fractions = stated.visib_fract
     layers = []
     for instance, mask in _visible_masks(image):
         index = instance.index
         class_id = instance.class_id or 0
-        with suppress(InputError):
-            if mask.count:
-                layers.append(Layer(mask, class_color(class_id), _MASK_OPACITY))
-                extent = mask.box, mask.count, instance.visib_fract
-            elif index in row_boxes and stated.visib_fract[index] > 0:
-                extent = row_boxes[index], int(stated.visible_px[index]), float(stated.visib_fract[index])
-            else:
-                continue
-            picture.labels.append(PictureLabel(index, class_id, *extent, _axes(instance)))
+        if mask.count:
+            layers.append(Layer(mask, class_color(class_id), _MASK_OPACITY))
+            box, visible_px = mask.box, mask.count
+        elif index in row_boxes and fractions[index] > 0:
+            box, visible_px = row_boxes[index], int(stated.visible_px[index])
+        else:
+            continue
+        fraction = None
+        if np.isfinite(fractions[index]):
+            fraction = float(fractions[index])
+        elif marker.rendered:  # the stored masks end at the image's edge, and may be another pose's
+            rendered = marker.rendered[index]
+            fraction = min(1.0, rendered.visible.count / max(rendered.canvas_count, 1))
+        picture.labels.append(PictureLabel(index, class_id, box, visible_px, fraction, _axes(instance)))
     if layers:
         picture.masks = overlay_url(layers, picture.frame)
     picture.labels.sort(key=lambda label: -label.box.area)  # small boxes lie on top, within a pointer's reach

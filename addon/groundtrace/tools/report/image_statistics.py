@@ -14,18 +14,16 @@ from scipy.ndimage import convolve, gaussian_gradient_magnitude, maximum_filter
 from ...core.color import to_linear
 from ...core.errors import InputError
 from ...core.poses import Floats
-from ...datasets.dataset import spread
+from ...datasets.dataset import ImageSequence, spread
 from ...datasets.image import AbsentMesh, Image, MeshSource
-from ...datasets.options import ReadOptions
-from ...io.files import list_names
-from ...io.images import PHOTO_SUFFIXES, read_rgb
+from ...io.images import read_rgb
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
 from ...models.stable_poses import StablePoses, common_up, stable_poses
 from ...sensors.camera_response import LUMA, mean_brightness
 from ..camera_angles import camera_angles_deg
 from .data_urls import photo_url
-from .scenes import DISTRACTORS, InstanceStatistics, ReportedDataset, ReportScene
+from .dataset import DISTRACTORS, InstanceStatistics, ReportedDataset, instance_statistics
 
 _COLOR_SAMPLES = 40_000
 _DETAIL_PX = 768  # blur and noise are measured at full resolution, on a square of this side in the middle
@@ -45,7 +43,7 @@ _THUMBNAIL_PX = 320
 
 
 def measure_appearance(rgb: NDArray[np.uint8]) -> dict[str, float]:
-    """By the names in `against.MEASURES`. What this picture cannot tell is NaN."""
+    """By the names in `domain_gap.MEASURES`. What this picture cannot tell is NaN."""
     height, width, _ = rgb.shape
     step = math.ceil(math.sqrt(height * width / _COLOR_SAMPLES))
     colors = rgb[::step, ::step]
@@ -98,30 +96,12 @@ def _noise(grey: Floats) -> float:
 class MeasuredImage:
     values: dict[str, float]
     thumbnail: str
-    instance_statistics: InstanceStatistics | None = None
+    instances: InstanceStatistics | None = None
     """None for a photograph without poses."""
     models: dict[int, MeshSource] = field(default_factory=dict)
     """By class, as far as the dataset has them."""
     up: Floats | None = None
     """In the camera's axes, if the dataset says which way that is."""
-
-
-def open_real(path: Path) -> ReportedDataset | list[Path]:
-    """A dataset, or else the photographs in a folder."""
-    try:
-        dataset = ReportedDataset(path, ReadOptions())
-    except InputError as error:
-        if photographs := _photographs_in(path):
-            return photographs
-        raise InputError(path, error.cause, "Give a BOP dataset, or a folder of photographs") from None
-    if not dataset.scenes:
-        raise InputError(path, "it has no scene with poses", "Give the folder that holds its photographs")
-    return dataset
-
-
-def _photographs_in(folder: Path) -> list[Path]:
-    files = [folder / name for name in list_names(folder)] if folder.is_dir() else []
-    return [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES]
 
 
 def measure_images(
@@ -133,7 +113,7 @@ def measure_images(
         counter = Counter(progress, stage, len(files))
         parts = pool.map(_measure_photograph, files)
     else:
-        scenes = spread(source.scenes[: source.counted], _MEASURED_SCENES)
+        scenes = spread(source.source.sequences, _MEASURED_SCENES)
         per_scene = math.ceil(_MEASURED_IMAGES / max(len(scenes), 1))
         starts = range(0, per_scene, _IMAGES_PER_TASK)
         tasks = [(scene, per_scene, start) for scene in scenes for start in starts]
@@ -157,23 +137,24 @@ def _measure_pixels(rgb: NDArray[np.uint8]) -> MeasuredImage:
     return MeasuredImage(values, photo_url(PIL.Image.fromarray(rgb), _THUMBNAIL_PX))
 
 
-def _measure_scene(task: tuple[ReportScene, int, int]) -> list[MeasuredImage]:
+def _measure_scene(task: tuple[ImageSequence, int, int]) -> list[MeasuredImage]:
     scene, per_scene, start = task
-    scene = scene.fresh()
     measured = []
     with suppress(InputError):
         for image_id in spread(scene.image_ids(), per_scene)[start : start + _IMAGES_PER_TASK]:
             with suppress(InputError):
                 measured.append(
-                    _measure_image(scene.image(image_id), scene.instance_statistics(image_id, may_draw=True))
+                    _measure_image(
+                        scene.image(image_id), instance_statistics(scene, image_id, may_render=True)
+                    )
                 )
     return measured
 
 
-def _measure_image(image: Image, instance_statistics: InstanceStatistics) -> MeasuredImage:
+def _measure_image(image: Image, instances: InstanceStatistics) -> MeasuredImage:
     measured = _measure_pixels(image.rgb)
     measured.values["field of view"] = image.camera.fov_deg
-    measured.instance_statistics = instance_statistics.where(instance_statistics.class_ids != DISTRACTORS)
+    measured.instances = instances.where(instances.class_ids != DISTRACTORS)
     for instance in image.instances:
         if instance.class_id is not None and not isinstance(instance.model, AbsentMesh):
             measured.models[instance.class_id] = instance.model
@@ -187,7 +168,7 @@ def models_of(images: list[MeasuredImage]) -> dict[int, MeshSource]:
 
 
 def values_by_measure(images: list[MeasuredImage], spare_models: dict[int, MeshSource]) -> dict[str, Floats]:
-    """All that was measured, by the names in `against.MEASURES`. `spare_models` stand in for absent ones."""
+    """All that was measured, by the names in `domain_gap.MEASURES`. `spare_models` stand in for absent ones."""
     values = defaultdict[str, list[float]](list)
     poses_of: dict[int, StablePoses] = {}
     is_up_known = all(image.up is not None for image in images)
@@ -198,19 +179,17 @@ def values_by_measure(images: list[MeasuredImage], spare_models: dict[int, MeshS
     for image in images:
         for name, value in image.values.items():
             values[name].append(value)
-        if image.instance_statistics is None:
+        if image.instances is None:
             continue
-        is_seen = image.instance_statistics.visible_px > 0
-        values["visibility"] += list(100 * image.instance_statistics.visib_fract[is_seen])
-        values["size"] += list(
-            100 * np.sqrt(image.instance_statistics.whole_px[is_seen]) / image.values["width"]
-        )
+        is_seen = image.instances.visible_px > 0
+        values["visibility"] += list(100 * image.instances.visib_fract[is_seen])
+        values["size"] += list(100 * np.sqrt(image.instances.whole_px[is_seen]) / image.values["width"])
 
         up = image.up
         if up is None:
             posed = zip(
-                image.instance_statistics.class_ids.tolist(),
-                image.instance_statistics.camera_from_model,
+                image.instances.class_ids.tolist(),
+                image.instances.camera_from_model,
                 strict=True,
             )
             up = common_up([(poses_of[i], pose) for i, pose in posed if i in poses_of])

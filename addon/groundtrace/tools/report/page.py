@@ -1,11 +1,11 @@
-"""Fills the report's templates. Jinja2 escapes every value, so text from a file stays text."""
+"""Fills the templates of reports and scores. Jinja2 escapes every value, so text from a file stays text."""
 
 import base64
 import gzip
 import hashlib
 import io
 import json
-import shlex
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,16 @@ import msgspec
 import numpy as np
 
 from ...core.camera import Box
+from ...core.errors import InputError
 from ...core.messages import count
-from ...core.options import every_option
 from ...core.poses import Floats
+from ...io.files import write_whole
 from ..findings import KINDS, Finding
-from ..options import CheckOptions
 from ..overlay import class_color
 from . import statistics
+from .commands import shell_path
 from .data_urls import png_url
-from .scenes import ABOUT_A_SCENE, DISTRACTORS
+from .dataset import ABOUT_A_SCENE, DISTRACTORS
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _SCRIPTS = ("findings.js", "gallery.js", "player.js")
@@ -36,9 +37,15 @@ _FINDINGS_PACKED_AT_ONCE = 10_000
 _VIEW_COLOR = (59, 125, 216)
 
 
-def is_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_OPENING)) == _OPENING.encode()
+def require_replaceable(out: Path) -> None:
+    """Only a page of ours is overwritten."""
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(_OPENING)) == _OPENING.encode():
+                return
+    if out.exists():
+        cause = "it exists and is no groundtrace report, so it is not overwritten"
+        raise InputError(out, cause, "Choose another name")
 
 
 def environment() -> jinja2.Environment:
@@ -57,7 +64,8 @@ def environment() -> jinja2.Environment:
         "view_box": _view_box,
         "view_map": _view_map,
         "packed": _packed,
-        "flags": _flags,
+        "shell": shell_path,
+        "complete": str,
     }
     templates.globals |= {
         "kinds": KINDS,
@@ -69,26 +77,18 @@ def environment() -> jinja2.Environment:
     return templates
 
 
-def render(**values: Any) -> str:
-    """The page, given the values that templates/report.html names."""
+def write(out: Path, template: str, complete: Callable[[str], str] = str, **values: Any) -> None:
+    """Writes a page, given the values that its template names.
+
+    `complete` is applied to each piece of code in a message.
+    """
     # The browser is told to run this script and no other.
     script = "\n".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     script_sha256 = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return (
-        environment().get_template("report.html").render(values, script=script, script_sha256=script_sha256)
-    )
-
-
-def _flags(options: CheckOptions) -> str:
-    """Those with which `check` finds the same."""
-    values = vars(options) | vars(options.selection)
-    words = []
-    for declared in every_option(CheckOptions):
-        if value := values[declared.name]:
-            words.append(f"--{declared.flag}")
-            if declared.kind is not bool:
-                words.append(declared.as_text(value))
-    return shlex.join(words)
+    templates = environment()
+    templates.filters["complete"] = complete
+    text = templates.get_template(template).render(values, script=script, script_sha256=script_sha256)
+    write_whole(out, text.encode(errors="replace"))
 
 
 def _css_color(class_id: int) -> str:
@@ -103,10 +103,10 @@ def _view_box(box: Box) -> str:
 
 
 def _view_map(views: Floats) -> str:
-    """One pixel for each direction. Any view at all is clearly darker than none."""
+    """One pixel for each direction. Its opacity follows the count, and any view at all shows."""
     pixels = np.zeros((*views.shape, 4), dtype=np.uint8)
     pixels[..., :3] = _VIEW_COLOR
-    pixels[..., 3] = np.where(views > 0, 90 + 165 * views / max(views.max(), 1), 0)
+    pixels[..., 3] = np.where(views > 0, 30 + 225 * views / max(views.max(), 1), 0)
     return png_url(pixels)
 
 

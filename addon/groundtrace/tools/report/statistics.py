@@ -9,18 +9,20 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.poses import Floats
-from ...datasets.dataset import spread
+from ...datasets.bop.dataset import BopSequence
+from ...datasets.dataset import ImageSequence, spread
+from ...datasets.dump.dataset import DumpSequence
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
-from .scenes import DumpReportScene, ImagePlace, InstanceStatistics, ReportedDataset, ReportScene
+from .dataset import ImagePlace, InstanceStatistics, ReportedDataset, instance_statistics, stored_statistics
 
 VISIBILITY_EDGES = np.linspace(0, 1, 11)
 SIZE_EDGES_PX = np.array([0, 8, 16, 32, 64, 128, 256, 512, np.inf])
 CLEARANCE_EDGES_MM = np.array([-np.inf, -2, -0.5, 0.5, 2, 5, 20, 100, np.inf])
 VIEW_GRID = (9, 24)
 """Bands of elevation and sectors of azimuth. A cell is about 15 degrees across."""
-DRAWN_FRAMES = 240
-"""Of a dump, so many frames are drawn to measure visibility. That takes a few seconds."""
+RENDERED_FRAMES = 240
+"""Of a dump, so many frames are rendered to measure visibility. That takes a few seconds."""
 
 
 class HiddenInstance(NamedTuple):
@@ -42,11 +44,11 @@ class ClassFigures:
     views: Floats = field(default_factory=lambda: np.zeros(VIEW_GRID))
 
     @classmethod
-    def of(cls, instance_statistics: InstanceStatistics) -> "ClassFigures":
-        is_measured = np.isfinite(instance_statistics.visib_fract)
-        is_seen = is_measured & (instance_statistics.visible_px > 0)
-        fractions = instance_statistics.visib_fract[is_seen]
-        sizes_px = np.sqrt(instance_statistics.visible_px[is_seen])
+    def of(cls, instances: InstanceStatistics) -> "ClassFigures":
+        is_measured = np.isfinite(instances.visib_fract)
+        is_seen = is_measured & (instances.visible_px > 0)
+        fractions = instances.visib_fract[is_seen]
+        sizes_px = np.sqrt(instances.visible_px[is_seen])
         return cls(
             instances=len(is_seen),
             measured=int(is_measured.sum()),
@@ -55,8 +57,13 @@ class ClassFigures:
             size_sum_px=float(sizes_px.sum()),
             visibility=np.histogram(fractions, VISIBILITY_EDGES)[0].astype(float),
             sizes=np.histogram(sizes_px, SIZE_EDGES_PX)[0].astype(float),
-            views=_views(instance_statistics.camera_from_model[is_seen]),
+            views=_views(instances.camera_from_model[is_seen]),
         )
+
+    @property
+    def view_shares(self) -> Floats:
+        """The shares of the views from the top, the middle and the bottom third of all directions."""
+        return self.views.reshape(3, -1).sum(axis=1) / max(self.views.sum(), 1)
 
     def __add__(self, other: "ClassFigures") -> "ClassFigures":
         return ClassFigures(**{name: value + getattr(other, name) for name, value in vars(self).items()})
@@ -96,36 +103,45 @@ class DatasetFigures:
 
 class _CountingTask(NamedTuple):
     number: int
-    scene: ReportScene
-    drawn_ids: set[int]
+    sequence: ImageSequence
+    rendered_ids: set[int]
 
 
 def count_instances(dataset: ReportedDataset, pool: Pool, progress: Progress) -> DatasetFigures:
-    scenes = dataset.scenes[: dataset.counted]
-    tasks = [_CountingTask(number, scene, set()) for number, scene in enumerate(scenes)]
-    if dataset.dump:
-        frames = [(task, image_id) for task in tasks for image_id in task.scene.image_ids()]
-        for task, image_id in spread(frames, DRAWN_FRAMES):
-            task.drawn_ids.add(image_id)
+    tasks = [_CountingTask(number, sequence, set()) for number, sequence in enumerate(dataset.counted)]
+    if dataset.counts_a_dump:
+        frames = [(task, image_id) for task in tasks for image_id in task.sequence.image_ids()]
+        for task, image_id in spread(frames, RENDERED_FRAMES):
+            task.rendered_ids.add(image_id)
     figures = DatasetFigures()
     figures.classes.update({class_id: ClassFigures() for class_id in dataset.names})
     counter = Counter(progress, "Counting", len(tasks))
-    for part in pool.map(_count_scene, tasks):
+    for part in pool.map(_count_sequence, tasks):
         figures.add(part)
         counter.step()
+    # The frames of a scene share their actors, so one sensor stands for all.
+    scenes = {one.scene: one for one in dataset.sequences if isinstance(one, DumpSequence)}
+    for part in pool.map(_count_placements, scenes.values()):
+        figures.add(part)
     return figures
 
 
-def _count_scene(task: _CountingTask) -> DatasetFigures:
+def _count_sequence(task: _CountingTask) -> DatasetFigures:
     """Leaves out what cannot be read, which the verdict names."""
-    scene = task.scene.fresh()
+    sequence = task.sequence
     figures = DatasetFigures()
-    with suppress(InputError):
-        figures.places = [ImagePlace(task.number, image_id) for image_id in scene.image_ids()]
     by_image = {}
+    with suppress(InputError):
+        figures.places = [ImagePlace(task.number, image_id) for image_id in sequence.image_ids()]
+        reader = sequence.reader() if isinstance(sequence, BopSequence) else None
     for _, image_id in figures.places:
         with suppress(InputError):
-            by_image[image_id] = scene.instance_statistics(image_id, may_draw=image_id in task.drawn_ids)
+            if reader:  # asking the sequence would look at its files again for each image
+                by_image[image_id] = stored_statistics(reader, image_id)
+            else:
+                by_image[image_id] = instance_statistics(
+                    sequence, image_id, may_render=image_id in task.rendered_ids
+                )
     if not by_image:
         return figures
 
@@ -139,17 +155,15 @@ def _count_scene(task: _CountingTask) -> DatasetFigures:
         if fractions.min() < 1:
             place = ImagePlace(task.number, int(image_ids[is_member][fractions.argmin()]))
             figures.most_hidden[class_id] = HiddenInstance(float(fractions.min()), place)
-    if isinstance(scene, DumpReportScene):
-        with suppress(InputError):
-            _count_placements(scene, figures)
     return figures
 
 
-def _count_placements(scene: DumpReportScene, figures: DatasetFigures) -> None:
-    """The frames of a scene share their actors, so the first stands for all."""
-    dump = scene.scene.dump
-    frame = dump.frame(scene.scene.frame_ids[0])
-    figures.refusals.update(dump.manifest(frame).refusals)
-    gaps_m = [actor.ground.clearance_m for actor in frame.actors]
-    gaps_mm = [np.inf if gap is None else 1000 * gap for gap in gaps_m]
-    figures.clearances += np.histogram(gaps_mm, CLEARANCE_EDGES_MM)[0]
+def _count_placements(sequence: DumpSequence) -> DatasetFigures:
+    figures = DatasetFigures()
+    with suppress(InputError):
+        frame = sequence.frame(sequence.image_ids()[0])
+        figures.refusals.update(sequence.dump.manifest(frame).refusals)
+        gaps_m = [actor.ground.clearance_m for actor in frame.actors]
+        gaps_mm = [np.inf if gap is None else 1000 * gap for gap in gaps_m]
+        figures.clearances += np.histogram(gaps_mm, CLEARANCE_EDGES_MM)[0]
+    return figures

@@ -2,7 +2,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ....datasets.options import ReadOptions
-from ....tools.report import report
+from ....tools.report.run import report
 from ...messages import verdict
 from ..arguments import add_options, add_workers, options_from
 from ..output import progress_bar

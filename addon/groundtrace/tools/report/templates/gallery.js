@@ -20,9 +20,10 @@ if (document.querySelector("#images")) {
     const wantedClass = one("#filter-class").value;
     const wantedCode = one("#filter-finding").value;
     const wantedVisibility = one("#filter-visibility").value;
-    const [least, most] = (wantedVisibility || "0 2").split(" ").map(Number);
+    const [least, most] = wantedVisibility.split(" ").map(Number);
     const instanceFits = ({ dataset }) =>
-      (!wantedClass || dataset.class === wantedClass) && dataset.visible >= least && dataset.visible < most;
+      (!wantedClass || dataset.class === wantedClass) &&
+      (!wantedVisibility || (dataset.visible >= least && dataset.visible < most));
     const faultFits = ({ dataset }) =>
       !wantedCode ||
       (dataset.code === wantedCode &&
@@ -30,7 +31,10 @@ if (document.querySelector("#images")) {
 
     for (const figure of figures) {
       const hasInstance = keepFitting(figure.querySelectorAll(".instance"), instanceFits);
-      const hasFault = keepFitting(figure.querySelectorAll(".faults"), faultFits);
+      // A colour means something else for each finding, so a picture shows one at a time.
+      const faults = [...figure.querySelectorAll(".faults")];
+      const shownFault = faults.find(faultFits);
+      const hasFault = keepFitting(faults, (fault) => fault === shownFault);
       // The instance at fault may be unseen, so a finding of the class counts as an instance of it.
       const needsInstance = wantedVisibility || (wantedClass && !wantedCode);
       figure.hidden = Boolean((needsInstance && !hasInstance) || (wantedCode && !hasFault));
@@ -52,22 +56,29 @@ if (document.querySelector("#images")) {
 
   one("#filters").onchange = filter;
   overlays.onchange = switchOverlays;
-  filter();
-  switchOverlays();
+  // After Back, the browser restores the controls later than it runs this script, and with no event of theirs.
+  const applyControls = () => [filter(), switchOverlays()];
+  applyControls();
+  window.addEventListener("pageshow", () => setTimeout(applyControls));
 
   // The viewer. It shows a copy of a figure's drawing, and zooms by changing the copy's view box.
 
   let current = null;
   const viewOf = (element) => element.querySelector("svg").viewBox.baseVal;
 
-  function enlarge(figure, view = viewOf(figure), onlyMarks = null) {
+  function enlarge(figure, view = viewOf(figure), marks = null) {
     current = figure;
     stage.replaceChildren(figure.querySelector("svg").cloneNode(true));
     one("#about-picture").replaceChildren(...figure.querySelector("figcaption").cloneNode(true).childNodes);
-    if (onlyMarks) {
-      keepFitting(stage.querySelectorAll(".faults"), (fault) => fault.firstChild.id === onlyMarks);
-      keepFitting(viewer.querySelectorAll(".explanation"), (text) => text.dataset.marks === onlyMarks);
-    }
+    const allMarks = [...figure.querySelectorAll(".faults > g")].map((group) => group.id);
+    marks ??= figure.querySelector(".faults:not(.unwanted) > g")?.id;
+    keepFitting(stage.querySelectorAll(".faults"), (fault) => fault.firstChild.id === marks);
+    keepFitting(viewer.querySelectorAll(".explanation"), (text) => text.dataset.marks === marks);
+    const place = allMarks.indexOf(marks);
+    const nextFinding = one("#next-finding");
+    nextFinding.hidden = allMarks.length < 2;
+    nextFinding.textContent = `Finding ${place + 1} of ${allMarks.length} →`;
+    nextFinding.onclick = () => enlarge(figure, viewOf(figure), allMarks[(place + 1) % allMarks.length]);
     for (const element of stage.querySelectorAll("[id]")) element.removeAttribute("id");
     const shown = shownFigures();
     one("#position").textContent = figure.hidden ? "" : `${shown.indexOf(figure) + 1} of ${shown.length}`;
@@ -156,7 +167,7 @@ if (document.querySelector("#images")) {
       pan(ARROWS[key][0] * step, ARROWS[key][1] * step);
       return true;
     }
-    const buttons = { ArrowLeft: "previous", ArrowRight: "next", "+": "zoom-in", "=": "zoom-in", "-": "zoom-out", 0: "zoom-fit" };
+    const buttons = { ArrowLeft: "previous", ArrowRight: "next", "+": "zoom-in", "=": "zoom-in", "-": "zoom-out", 0: "zoom-fit", n: "next-finding" };
     if (key in buttons) one(`#${buttons[key]}`).click();
     return key in buttons;
   }
@@ -181,7 +192,7 @@ if (document.querySelector("#images")) {
   }
 
   document.onkeydown = (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("select")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
     const isHandled = viewer.open ? keyInViewer(event) : keyOnFigure(event);
     if (isHandled || keyOfOverlay(event)) event.preventDefault();
   };

@@ -1,0 +1,1 @@
+"""`score`: how well a model's boxes, masks or poses match a dataset, and where it fails."""

@@ -1,0 +1,77 @@
+"""What scoring finds, for detections and poses alike: the figures, and each instance's outcome."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from ...core.poses import Floats
+from ...jobs.pool import Pool
+from ...jobs.progress import Counter
+from .ground_truth import Table
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+ErrorKind = Literal["missed", "wrong class", "loose", "flipped", "shifted", "duplicate", "background"]
+
+TITLES = {
+    "ap": "AP",
+    "ap50": "AP50",
+    "ap_mask": "Mask AP",
+    "ap50_mask": "Mask AP50",
+    "ar": "AR",
+    "ar_vsd": "AR VSD",
+    "ar_mssd": "AR MSSD",
+    "ar_mspd": "AR MSPD",
+    "add_s": "ADD(-S)",
+}
+"""What each figure is called in a table."""
+
+ERROR = np.dtype(
+    [
+        ("kind", "S11"),
+        ("image", np.int32),
+        ("index", np.int32),  # of the instance within its image, or -1
+        ("prediction", np.int32),  # its place among all predictions, or -1
+        ("severity", np.float32),  # ranks the errors of one kind
+        ("first_measure", np.float32),  # the IoU, or the offset in millimetres
+        ("second_measure", np.float32),  # the rotation error in degrees
+    ]
+)
+
+IMAGES_PER_TASK = 16
+
+
+@dataclass
+class Evaluation:
+    metrics: dict[str, float]
+    by_class: dict[int, dict[str, float]]
+    instances: Table
+    """Those that count."""
+    recalls: Floats
+    """For each of them: 0 or 1 for a detector, and for a pose its share of the thresholds that were met."""
+    errors: Table
+    threshold: float | None = None
+    """The confidence from which detections count in `recalls` and `errors`."""
+    notes: list[str] = field(default_factory=list)
+
+
+def map_images(
+    function: Callable[[list[T]], R], images: Iterable[T], pool: Pool, counter: Counter
+) -> Iterator[R]:
+    """Hands `function` a few neighbouring images at a time, which share their scene's files."""
+    remaining = iter(images)
+    sizes: deque[int] = deque()
+
+    def batches() -> Iterator[list[T]]:
+        while batch := list(islice(remaining, IMAGES_PER_TASK)):
+            sizes.append(len(batch))
+            yield batch
+
+    for result in pool.map(function, batches()):
+        counter.step(sizes.popleft())
+        yield result

@@ -1,0 +1,152 @@
+"""The page of a score: its figures, the weak spots, and pictures of the worst errors."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import PIL.Image
+
+from ...core.camera import NOWHERE, Box
+from ...core.errors import InputError
+from ...core.mask import Mask
+from ...core.poses import Floats
+from ...datasets.bop.models import MeshFile
+from ...datasets.image import Image, render_depths
+from ...io.images import read_rgb
+from ..overlay import Layer
+from ..report import page as report_page
+from ..report.data_urls import overlay_url, photo_url
+from .breakdown import THIN_CELL, Breakdown
+from .evaluation import TITLES, ErrorKind, Evaluation
+from .ground_truth import GroundTruth, Table, Wanted
+from .predictions import Predictions
+
+_CASES_OF_A_KIND = 8
+_CASES_OF_AN_IMAGE = 2
+_CASE_PX = 360
+_CONTEXT = 1.8  # a picture is this many times as wide as what it is about
+_LEAST_CONTEXT = 0.15  # of the image's longer side
+# The style sheet calls these `better` and `wrong`.
+_TRUTH_COLOR = (0, 200, 70)
+_PREDICTION_COLOR = (255, 40, 80)
+
+
+@dataclass
+class Case:
+    """One error, as a picture of a part of its image."""
+
+    caption: str
+    true_class: str | None
+    predicted_class: str | None
+    confidence: float | None
+    measures: tuple[float, float]
+    view: Box
+    photo: str | None = None
+    outlines: str | None = None
+    boxes: dict[str, list[float]] = field(default_factory=dict)
+    """By `truth` and `prediction`: x, y, width and height."""
+
+
+def write_page(
+    out: Path,
+    evaluation: Evaluation,
+    breakdown: Breakdown,
+    scored: tuple[Predictions, GroundTruth, Wanted],
+    values: dict[str, Any],
+) -> None:
+    """`values` are the rest of what templates/score.html names."""
+    predictions, truth, wanted = scored
+    kinds = []
+    for kind in get_args(ErrorKind):
+        errors = evaluation.errors[evaluation.errors["kind"] == kind.encode()]
+        if kind not in ("flipped", "shifted") or predictions.poses is not None:
+            cases = [_case(error, predictions, truth, wanted) for error in _worst(errors)]
+            kinds.append((kind, len(errors), cases))
+    report_page.write(
+        out,
+        "score.html",
+        evaluation=evaluation,
+        weaknesses=breakdown.weaknesses(),
+        tables=breakdown.tables(),
+        thin_cell=THIN_CELL,
+        error_kinds=sorted(kinds, key=lambda kind: -kind[1]),
+        has_poses=predictions.poses is not None,
+        names=truth.names(wanted),
+        titles=TITLES,
+        **values,
+    )
+
+
+def _worst(errors: Table) -> list[np.void]:
+    chosen = []
+    shown: Counter[int] = Counter()
+    for place in np.argsort(-errors["severity"], kind="stable"):
+        shown[errors["image"][place]] += 1
+        if shown[errors["image"][place]] <= _CASES_OF_AN_IMAGE:
+            chosen.append(errors[place])
+        if len(chosen) == _CASES_OF_A_KIND:
+            break
+    return chosen
+
+
+def _case(error: np.void, predictions: Predictions, truth: GroundTruth, wanted: Wanted) -> Case:
+    names = truth.names(wanted)
+    labelled = truth.images[error["image"]]
+    labels = labelled.labels(replace(wanted, masks=False))
+    frame = Box(0, 0, *labels.size)
+    measures = float(error["first_measure"]), float(error["second_measure"])
+    case = Case(labelled.caption, None, None, None, measures, frame)
+    index = int(error["index"])
+    place = int(error["prediction"])
+    if index >= 0:
+        case.true_class = names.get(int(labels.instances["class_id"][index]), "")
+    if place >= 0:
+        case.predicted_class = names[int(predictions.class_ids[place])]
+        case.confidence = float(predictions.scores[place])
+
+    if predictions.poses is not None and labels.image and truth.dataset:
+        layers = []
+        with suppress(InputError):  # a class that nothing was predicted for may lack its mesh
+            if index >= 0:
+                true = labels.image.with_instances([labels.image.instances[index]])
+                layers.append(Layer(_silhouette(true), _TRUTH_COLOR))
+        if place >= 0:
+            model = truth.dataset.models[int(predictions.class_ids[place])]
+            mesh = MeshFile(model.file, model.metres_per_unit) if model.file else None
+            if mesh and labels.image.instances:
+                layers.append(
+                    Layer(_estimate(labels.image, mesh, predictions.poses[place]), _PREDICTION_COLOR)
+                )
+        subjects = [layer.mask.box for layer in layers]
+        case.view = _around(subjects, frame)
+        case.outlines = overlay_url(layers, case.view)
+    else:
+        if index >= 0:
+            case.boxes["truth"] = labels.instances["box"][index].round(1).tolist()
+        if place >= 0 and predictions.boxes is not None:
+            case.boxes["prediction"] = predictions.boxes[place].round(1).tolist()
+        subjects = [Box(int(x), int(y), int(x + w) + 1, int(y + h) + 1) for x, y, w, h in case.boxes.values()]
+        case.view = _around(subjects, frame)
+    if labels.rgb_file:
+        photo = PIL.Image.fromarray(read_rgb(labels.rgb_file))
+        case.photo = photo_url(photo.crop(case.view), _CASE_PX)
+    return case
+
+
+def _silhouette(image: Image) -> Mask:
+    ((box, depth_m),) = render_depths(image)
+    return Mask.of(np.isfinite(depth_m), box)
+
+
+def _estimate(image: Image, mesh: MeshFile, camera_from_model: Floats) -> Mask:
+    instance = replace(image.instances[0], model=mesh, camera_from_model=camera_from_model)
+    return _silhouette(image.with_instances([instance]))
+
+
+def _around(subjects: list[Box], frame: Box) -> Box:
+    return frame.square_around(reduce(or_, subjects, NOWHERE), _CONTEXT, _LEAST_CONTEXT)

@@ -1,0 +1,292 @@
+"""`score`: reads predictions and ground truth, refuses what is plainly off, and scores the rest."""
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ...core.errors import InputError
+from ...core.messages import count, flag
+from ...core.options import option
+from ...datasets.dataset import Dataset, spread
+from ...datasets.options import ReadOptions
+from ...datasets.reader import open_all_splits
+from ...datasets.splits import split_role
+from ...jobs.pool import Pool, Workers, open_pool
+from ...jobs.progress import Progress, silent
+from . import detections, poses
+from .breakdown import Breakdown
+from .coco_and_yolo import labelled_splits
+from .evaluation import IMAGES_PER_TASK, Evaluation
+from .ground_truth import GroundTruth, Table, Wanted, posed_splits
+from .mistakes import require_plausible
+from .predictions import Predictions, match_classes, match_images, read_predictions
+
+_VSD_DELTA_MM = 15.0
+_SAMPLED_TRAINING_IMAGES = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions(ReadOptions):
+    """How `score` reads the ground truth.
+
+    Args:
+        selection, models, model_unit, pose_unit: As for `open_dataset`.
+        boxes: Whether the true boxes surround the visible masks or the whole silhouettes. By default BOP's
+            files and COCO results on a BOP dataset are amodal, as in BOP's evaluation, and the rest visible,
+            as in our exports.
+        delta_mm: VSD's tolerance for visibility. BOP uses 15, and 5 for ITODD.
+
+    Raises:
+        InputError: If a value is past its limits.
+
+    Example:
+        >>> options = groundtrace.ScoreOptions(boxes="visible")
+    """
+
+    boxes: Literal["visible", "amodal"] | None = option(
+        None, "what a true box surrounds (default: amodal for BOP's files and datasets, else visible)"
+    )
+    delta_mm: float | None = option(
+        None, "VSD's tolerance for visibility (default: 15)", metavar="MM", at_least=0
+    )
+
+
+@dataclass
+class ScoreResult:
+    """Each figure is a fraction, or None if the predictions or the ground truth cannot give it."""
+
+    ap: float | None = None
+    """COCO's AP of the boxes, or of the masks if there are only those."""
+    ap50: float | None = None
+    ap_mask: float | None = None
+    ap50_mask: float | None = None
+    ar: float | None = None
+    """BOP's average recall: the mean of the next three."""
+    ar_vsd: float | None = None
+    ar_mssd: float | None = None
+    ar_mspd: float | None = None
+    add_s: float | None = None
+    """The recall at a tenth of the diameter: by ADD-S for symmetric models, and by ADD for the rest."""
+    images: int = 0
+    instances: int = 0
+    ground_truth: str = ""
+    """Which part of the dataset was scored, and by which rules."""
+    classes: list[dict[str, Any]] = field(default_factory=list)
+    """Each class's `id`, `name`, `instances` and figures."""
+    errors: dict[str, int] = field(default_factory=dict)
+    """How many there are of each kind."""
+    weakest: list[dict[str, Any]] = field(default_factory=list)
+    """The groups of instances with the lowest recall: `factor`, `title`, `instances`, `recall`, `advice`."""
+    notes: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def score(
+    predictions: str | PathLike[str],
+    dataset: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    trained_on: str | PathLike[str] | None = None,
+    options: ScoreOptions = ScoreOptions(),
+    workers: Workers = None,
+    progress: Progress = silent,
+) -> ScoreResult:
+    """Scores a detector by COCO's AP, or a pose estimator by BOP's average recall and ADD(-S).
+
+    Args:
+        predictions: Poses as BOP's CSV. Boxes and masks as COCO results, BOP's JSON, or Ultralytics'
+            predictions.json or folder of labels.
+        dataset: Anything that `open_dataset` reads, or for boxes and masks a COCO or YOLO folder. Of its
+            splits, the first of test, val and the rest is scored that has all the images that are named.
+        out: Where to write an HTML page on where the model fails. An earlier page is replaced.
+        trained_on: The training set, in any of those forms. The page sets it beside the recalls, and
+            Ultralytics' classes are matched to the ground truth's by its names.
+        options: A `ScoreOptions`.
+        workers: The number of processes. By default there is one for each core.
+        progress: Called with a stage's name, how much of it is done, and its total.
+
+    Returns:
+        A `ScoreResult`, with `ap`, `ap50`, `ar`, `ar_vsd`, `ar_mssd`, `ar_mspd` and `add_s` as fractions.
+
+    Raises:
+        InputError: If the predictions name unknown images or classes, or their units, axes or ids are
+            plainly off.
+
+    Example:
+        >>> groundtrace.score("estimates.csv", "lmo", out="score.html").ar
+    """
+    if out is not None:
+        from ..report.page import require_replaceable  # the report's imports are slow
+
+        require_replaceable(Path(out))
+    predicted = read_predictions(Path(predictions))
+    splits = _open_splits(Path(dataset), options)
+    training = (
+        None if trained_on is None else _open_splits(Path(trained_on), ReadOptions(), held_out=False)[0]
+    )
+    wanted = _wanted(predicted, splits[0], options)
+    parts = [split.by_sensor() if predicted.names_models else [split] for split in splits]
+    predicted, truth = match_images(predicted, [sensors[0] for sensors in parts])
+    other_sensors = next(sensors[1:] for sensors in parts if sensors[0] is truth)
+    names = truth.names(wanted)
+    predicted, notes = match_classes(predicted, names, training.classes if training else None)
+    places = _scored_images(truth)
+    predicted = predicted.where(np.flatnonzero(np.isin(predicted.images, places)))
+    if not len(predicted):
+        cause = "none of it is for an image and a class that count"
+        raise InputError(predicted.path, cause, "Predict for the images in the dataset's list of targets")
+
+    with open_pool(workers, math.ceil(len(places) / IMAGES_PER_TASK)) as pool:
+        if predicted.poses is None:
+            has_boxes = predicted.boxes is not None
+            images = [truth.images[place] for place in places]
+            labels = dict(
+                zip(places, detections.read_labels(images, wanted, pool, progress, "Reading"), strict=True)
+            )
+            predicted = detections.in_pixels(predicted, labels)
+            require_plausible(predicted, truth, wanted, other_sensors)
+            evaluation = detections.score_detections(predicted, labels, has_boxes)
+        else:
+            assert truth.dataset
+            require_plausible(predicted, truth, wanted, other_sensors)
+            models = poses.evaluation_models(truth.dataset, as_chosen=options.models is not None)
+            delta_m = (_VSD_DELTA_MM if options.delta_mm is None else options.delta_mm) / 1000
+            evaluation = poses.score_poses(predicted, truth, places, models, delta_m, pool, progress)
+        if not len(evaluation.instances):
+            raise InputError(truth.root, "it has no instance that counts", "Score on labelled images")
+        trained = _training_instances(training, names, wanted, pool, progress) if training else None
+
+    breakdown = Breakdown(evaluation.instances, evaluation.recalls, names, trained)
+    result = _result(evaluation, breakdown, names)
+    result.images = len(places)
+    result.ground_truth = _described(truth, wanted)
+    result.notes = [*notes, *evaluation.notes, *_doubts(predicted, truth, places, evaluation)]
+    if out is not None:
+        from .page import write_page
+
+        has_runs = bool(training and training.dataset and truth.dataset)
+        paths = {"dataset": Path(dataset), "trained_on": Path(trained_on) if trained_on else None}
+        values = {"name": predicted.path.resolve().name, "result": result, "has_runs": has_runs, **paths}
+        write_page(Path(out), evaluation, breakdown, (predicted, truth, wanted), values)
+    return result
+
+
+def _open_splits(path: Path, options: ReadOptions, *, held_out: bool = True) -> list[GroundTruth]:
+    """The test splits come first, or unless `held_out` the training splits."""
+    dataset: Dataset | None = None
+    try:
+        dataset = open_all_splits(path, options)
+    except InputError:
+        if not (splits := labelled_splits(path)):
+            raise
+    if dataset is not None:
+        splits = posed_splits(dataset)
+    else:
+        options.require_unset(path, "a COCO or YOLO folder", but=["splits"])
+        if chosen := {name.lower() for name in options.selection.splits}:
+            present = {split.split.lower() for split in splits}
+            for name in sorted(chosen - present):
+                raise InputError(
+                    path, f"it has no split {name!r}", f"Choose from {', '.join(sorted(present))}"
+                )
+            splits = [split for split in splits if split.split.lower() in chosen]
+    splits = [split for split in splits if split.images]
+    if not splits:
+        raise InputError(path, "it has no images", "Give a dataset with ground truth")
+    ranks = {"test": 0, "val": 1, None: 2, "train": 3}
+    return sorted(splits, key=lambda split: ranks[split_role(split.split)] * (1 if held_out else -1))
+
+
+def _wanted(predictions: Predictions, truth: GroundTruth, options: ScoreOptions) -> Wanted:
+    """Refuses the options that would have no effect."""
+    if predictions.names_models and not truth.dataset:
+        cause = "BOP's files name scenes and models, and the ground truth is a COCO or YOLO folder"
+        raise InputError(predictions.path, cause, "Give the run or the BOP dataset")
+    if predictions.poses is not None:
+        if options.boxes:
+            raise InputError(predictions.path, flag("boxes") + " is for detections", "Leave it out")
+        return poses.WANTED
+    if options.delta_mm is not None:
+        raise InputError(predictions.path, flag("delta-mm") + " is for poses", "Leave it out")
+    if options.boxes and not truth.dataset:
+        cause = flag("boxes") + " is for runs and BOP datasets; this folder has one box for each instance"
+        raise InputError(truth.root, cause, "Leave it out")
+    is_bop = truth.dataset is not None and not truth.dataset.dump
+    is_amodal = predictions.names_models or (is_bop and not predictions.is_ultralytics)
+    boxes = options.boxes or ("amodal" if is_amodal else "visible")
+    return Wanted(boxes, masks=bool(predictions.segmentations), by_obj_id=predictions.names_models)
+
+
+def _scored_images(truth: GroundTruth) -> list[int]:
+    if not truth.targets:
+        return list(range(len(truth.images)))
+    return [k for k, image in enumerate(truth.images) if (image.scene_id, image.image_id) in truth.targets]
+
+
+def _training_instances(
+    training: GroundTruth, names: dict[int, str], wanted: Wanted, pool: Pool, progress: Progress
+) -> Table:
+    """Those of a sample of the images, with the ids that their classes have in the ground truth."""
+    wanted = replace(wanted, masks=False)
+    images = spread(training.images, _SAMPLED_TRAINING_IMAGES)
+    labels = detections.read_labels(images, wanted, pool, progress, "Reading the training set")
+    instances = np.concatenate([one.instances for one in labels])
+    instances = instances[~instances["is_ignored"]]
+    if not len(instances):
+        raise InputError(training.root, "its images show no instance", "Give the training set")
+    by_name = {name.casefold(): class_id for class_id, name in names.items()}
+    own_names = training.names(wanted)
+    if any(name.casefold() in by_name for name in own_names.values()):
+        ids = {key: by_name.get(name.casefold(), -1) for key, name in own_names.items()}
+        instances["class_id"] = [ids.get(key, -1) for key in instances["class_id"].tolist()]
+    return instances
+
+
+def _result(evaluation: Evaluation, breakdown: Breakdown, names: dict[int, str]) -> ScoreResult:
+    figures: dict[str, Any] = evaluation.metrics
+    result = ScoreResult(**figures, instances=len(evaluation.instances))
+    for class_id, of_class in evaluation.by_class.items():
+        instances = int(np.count_nonzero(evaluation.instances["class_id"] == class_id))
+        result.classes.append({"id": class_id, "name": names[class_id], "instances": instances, **of_class})
+    kinds, numbers = np.unique(evaluation.errors["kind"], return_counts=True)
+    result.errors = {kinds[k].decode(): int(numbers[k]) for k in np.argsort(-numbers, kind="stable")}
+    for factor, title, cell, _, advice in breakdown.weaknesses():
+        about = {"factor": factor.lower(), "title": title, "instances": cell.instances, "recall": cell.recall}
+        result.weakest.append(about | {"advice": advice, "training_share": cell.training_share})
+    return result
+
+
+def _described(truth: GroundTruth, wanted: Wanted) -> str:
+    parts = [truth.root.resolve().name]
+    if truth.split:
+        parts.append(f"split {truth.split}")
+    if wanted.by_obj_id and truth.images[0].sensor:
+        parts.append(f"sensor {truth.images[0].sensor}")
+    if truth.targets:
+        parts.append("its list of targets")
+    if wanted.boxes and truth.dataset:
+        parts.append(f"{wanted.boxes} boxes")
+    return ", ".join(parts)
+
+
+def _doubts(
+    predictions: Predictions, truth: GroundTruth, places: list[int], evaluation: Evaluation
+) -> list[str]:
+    doubts = []
+    named = len(np.unique(predictions.images))
+    if 2 * named < len(places):
+        doubts.append(
+            f"Only {named:,} of the {count(len(places), 'image')} have a prediction, and the rest count as"
+            " missed. To score a part, give that part's folder, or " + flag("scenes")
+        )
+    if not evaluation.recalls.any():
+        doubts.append("No prediction is right. Check that they are for this dataset, its ids and its models")
+    if split_role(truth.split) == "train":
+        doubts.append(f"{truth.split} is a training split. A model that has seen it scores too well on it")
+    return doubts
