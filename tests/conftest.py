@@ -20,6 +20,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _FIXTURES_THAT_START_BLENDER & set(item.fixturenames):
             item.add_marker(pytest.mark.blender)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
 
 
 @pytest.fixture(scope="session", autouse=True)

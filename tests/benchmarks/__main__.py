@@ -30,6 +30,7 @@ MODULES = {
     "real_depth": "depth_sensors",
     "frames": "rendering",
     "soak": "rendering",
+    "score": "scoring",
     "gpu": "gpu",
 }
 

@@ -4,12 +4,13 @@ import base64
 import io
 import json
 import re
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from scipy.ndimage import binary_dilation, gaussian_filter
 
 from groundtrace.core.errors import SetupError
@@ -28,25 +29,8 @@ MISSING = (0, 220, 255)
 BETTER = (0, 200, 70)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
-
-
 @pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a report, and afterwards asserts that it raised no error and asked for no other file."""
-    page = browser.new_page(offline=True)
-    page.set_default_timeout(20_000)
-    problems = []
-    requests = []
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("request", lambda request: requests.append(request.url))
-
+def opened(page, tmp_path):
     def open_report(path, *flags, status=0):
         if path.suffix != ".html":
             run("report", path, "--out", tmp_path / "report.html", *flags, status=status)
@@ -54,10 +38,7 @@ def opened(browser, tmp_path):
         page.goto(path.as_uri())
         return page
 
-    yield open_report
-    page.close()
-    assert not problems
-    assert all(url.startswith("data:") or url.endswith("report.html") for url in requests)
+    return open_report
 
 
 def three_in_a_row(root, images=1, name="train_pbr/000000"):
@@ -268,6 +249,90 @@ def test_filters_zoom_and_keyboard_work_at_this_width(opened, faulty, width):
     assert page.locator("#about-picture .explanation:visible").count() == 1
 
 
+def test_an_image_that_lacks_a_row_shows_how_little_of_an_instance_is_in_view(opened, tmp_path):
+    scene = write_scene(tmp_path / "data", [[at(0, 0, 450, 2), at(215, 0, 450, 1)]])
+    with editing(scene / "scene_gt_info.json") as rows:
+        expected = rows["0"][1]["visib_fract"]
+        del rows["0"][0]
+    page = opened(tmp_path / "data", status=1)
+    shown = float(page.get_attribute(".instance[data-class='1']", "data-visible"))
+    assert shown == pytest.approx(expected, abs=0.01) and expected < 0.3
+
+
+@pytest.mark.parametrize("split", ["train_pbr", "test"])
+def test_the_printed_commands_run_as_they_stand_and_mend_the_dataset(opened, tmp_path, monkeypatch, split):
+    monkeypatch.chdir(tmp_path)
+    root = Path("my `data` $set")
+    scene = three_in_a_row(root, images=3, name=f"{split}/000000")
+    with editing(scene / "scene_gt_info.json") as rows:
+        del rows["0"][1]
+    lowered = scene / "mask/000001_000001.png"
+    Image.fromarray(np.roll(Image.open(lowered), 12, axis=0)).save(lowered)
+    page = opened(root, "--deep", status=1)
+    steps = [shlex.split(text)[1:] for text in page.locator("#steps li code").all_text_contents()]
+    assert [words[0] for words in steps] == ["annotate", "repair", "check"]
+    for words in steps:
+        run(*words)
+    for text in page.locator("code").all_text_contents():
+        if text.startswith("groundtrace "):
+            run(*shlex.split(text)[1:], status=0 if "check" not in text else None)
+
+
+def test_a_picture_shows_one_finding_at_a_time(opened, faulty):
+    page = opened(faulty.parent / "report.html")
+    figure = page.locator("#pictures figure", has_text="image 1")
+    findings_of_the_image = figure.locator(".faults").count()
+    assert findings_of_the_image > 1 and figure.locator(".faults:not(.unwanted)").count() == 1
+    figure.click()
+    seen = set()
+    for _ in range(findings_of_the_image):
+        assert page.locator("#stage .faults:not(.unwanted)").count() == 1
+        seen.add(page.locator("#about-picture .explanation:visible").get_attribute("data-marks"))
+        page.keyboard.press("n")
+    assert len(seen) == findings_of_the_image
+
+
+def test_the_controls_hold_after_back_and_a_focused_filter_leaves_the_keys_alone(opened, faulty):
+    page = opened(faulty.parent / "report.html")
+    page.select_option("#filter-finding", "index-drift")
+    page.focus("#filter-finding")
+    page.keyboard.press("m")
+    assert page.input_value("#filter-finding") == "index-drift" and not page.is_checked("#show-masks")
+    elsewhere = faulty.parent / "elsewhere.html"
+    elsewhere.write_text("<p>Another page")
+    page.goto(elsewhere.as_uri())
+    page.go_back()
+    page.locator("#matches", has_text="1 of 4").wait_for()
+    assert shown(page) == [0] and not page.locator("#pictures .masks:visible").count()
+
+
+def test_names_stay_inside_the_picture_and_no_class_is_hidden_without_a_cue(opened, tmp_path):
+    write_scene(tmp_path / "data", [[at(165, -125, 450, 1)]])
+    with editing(tmp_path / "data/models/models_info.json") as info:
+        info["1"]["name"] = "a bracket with a long name"
+        info |= {str(obj_id): {} for obj_id in range(10, 40)}
+    page = opened(tmp_path / "data")
+    page.set_viewport_size({"width": 400, "height": 800})
+    page.select_option("#filter-class", "1")
+    x, y, width = page.locator("#pictures text").evaluate(
+        "text => ['x', 'y', 'width'].map(k => text.getBBox()[k])"
+    )
+    assert 0 <= x <= WIDTH + 1 - width and y >= 0
+    assert page.locator(".classes tbody tr:visible").count() == 20
+    page.click("text=Show all 33 classes")
+    assert page.locator(".classes tbody tr:visible").count() == 33
+
+
+def test_viewpoints_say_from_which_side_the_instances_are_seen(opened, tmp_path):
+    from_above = np.diag([1, -1, -1])
+    write_scene(
+        tmp_path / "data", [[at(x, 0, 450, 1, from_above) for x in (-110, 0, 110)] + [at(0, 90, 450, 1)]]
+    )
+    page = opened(tmp_path / "data")
+    assert page.locator("[data-name=Viewpoints]").first.inner_text() == "75 / 0 / 25 %"
+    assert page.locator(".view-map span").all_inner_texts() == ["top 75%", "middle 0%", "bottom 25%"]
+
+
 def test_the_figures_of_each_class_are_those_of_its_rows(opened, faulty):
     page = opened(faulty.parent / "report.html")
     rows = load(faulty / "train_pbr/000000/scene_gt_info.json")
@@ -375,8 +440,19 @@ def test_a_run_shows_the_findings_of_its_dump_and_of_its_labels(opened, tmp_path
     assert "At fault: instance 0" in card(page, "missing-mask").inner_text()
     assert "the depth lies behind the model" in card(page, "pose-mismatch").inner_text()
     assert "Ground clearance" in page.locator("h3").all_text_contents()
+    poses = [load(path) for path in tmp_path.glob("run/bop/*/*/scene_gt.json")]
+    labelled = sum(len(image) for scene in poses for image in scene.values())
+    assert number(page.inner_text("#count-instances")) == labelled
+    checked, unchecked = (
+        one.locator("li").all_inner_texts() for one in page.locator(".coverage > div").all()
+    )
+    assert all("dump" in line for line in checked if "depth" in line)
+    assert all("BOP" in line for line in unchecked if "depth" in line)
+
+    page = opened(dump, status=1)
     actors = sum(len(load(path)["actors"]) for path in dump.glob("frames/*/frame.json"))
-    assert number(page.inner_text(".classes tfoot .count")) == actors
+    assert number(page.inner_text(".classes tfoot .count")) == actors > labelled
+    assert "Instances in the dump" in page.inner_text("#verdict")
 
 
 def test_damaged_files_and_a_machine_without_opengl_leave_the_rest_shown(opened, tmp_path, monkeypatch):

@@ -99,13 +99,16 @@ def check(
             options.require_unset(dump, "a dump", but=selectable(opened))
         result = check_dump(opened, options.selection, options.deep, workers, progress)
         _under(result, dump.relative_to(path.absolute()))
-        result.cover(["the dump's hashes and books", "its poses against its depth"])
+        result.cover(["the dump's hashes and books", "the dump's poses against its depth"])
         if not options.deep:
             result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
         if has_bop:
             of_bop = _check_dataset(find_dataset(path / "bop"), options, workers, progress)
             result.findings += _under(of_bop, Path("bop")).findings
-            result.cover(of_bop.checked, of_bop.unchecked)
+            result.cover(
+                ["in the BOP dataset, " + what for what in of_bop.checked],
+                ["in the BOP dataset, " + what for what in of_bop.unchecked],
+            )
     else:
         result = _check_dataset(find_dataset(path), options, workers, progress)
     for found in result.findings:

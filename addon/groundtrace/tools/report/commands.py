@@ -11,6 +11,7 @@ from ..options import CheckOptions
 from .dataset import ReportedDataset
 
 _COMMAND = re.compile(r"`groundtrace ([\w-]+) ?([^`]*)`")
+_MENDING_ORDER = ("refine", "annotate", "repair")
 _READ_FLAGS = ("splits", "scenes", "sensors", "models", "model-unit", "pose-unit")
 
 
@@ -74,9 +75,12 @@ class Commands:
         named = set()
         for found in errors:
             named.update(_COMMAND.findall(found.message) or _COMMAND.findall(KINDS[found.code].remedy))
-        ranks = {"repair": 1, "refine": 2, "annotate": 3}
-        mending = sorted(
-            (one for one in named if one[0] in ranks), key=lambda one: (ranks[one[0]], not one[1], one)
-        )
+        mending = sorted((one for one in named if one[0] in _MENDING_ORDER), key=_rank)
         commands = [command for name, flags in mending if (command := self.command(name, flags))]
         return [*commands, self.command("check") or ""] if commands else []
+
+
+def _rank(command: tuple[str, str]) -> tuple[int, str]:
+    name, flags = command
+    # `repair` refuses masks that are beside their poses, so it follows `annotate`, unless it mends the poses.
+    return -1 if "--convention" in flags else _MENDING_ORDER.index(name), flags

@@ -114,7 +114,7 @@ class ReportedDataset:
             parts = [self.bop, self.source] if is_whole else [self.source, self.bop]
         self.counts_a_dump = parts[0] is not self.bop
         self.counted: Sequence[ImageSequence] = parts[0].sequences
-        self.sequences = [sequence for part in parts for sequence in part.sequences]
+        self.sequences: list[ImageSequence] = [sequence for part in parts for sequence in part.sequences]
         self._numbers = {sequence: number for number, sequence in enumerate(self.sequences)}
         self.names = {}
         with suppress(InputError):

@@ -168,7 +168,7 @@ def models_of(images: list[MeasuredImage]) -> dict[int, MeshSource]:
 
 
 def values_by_measure(images: list[MeasuredImage], spare_models: dict[int, MeshSource]) -> dict[str, Floats]:
-    """All that was measured, by the names in `domain_gap.MEASURES`. `spare_models` stand in for absent ones."""
+    """All that was measured, by the names in `domain_gap.MEASURES`. `spare_models` replace absent ones."""
     values = defaultdict[str, list[float]](list)
     poses_of: dict[int, StablePoses] = {}
     is_up_known = all(image.up is not None for image in images)

@@ -1,4 +1,4 @@
-"""Recall by class, size, distance, occlusion and viewpoint, and the groups of instances where it is lowest."""
+"""Recall by class, size, distance, occlusion and viewpoint, and the groups where it is lowest."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -146,12 +146,13 @@ class Breakdown:
         distances_m = distances_m[distances_m > 0]
         if not len(distances_m):
             return []
-        inner_m = np.geomspace(*np.percentile(distances_m, (2, 98)), _DISTANCE_CELLS + 1)[1:-1]
+        near_m, far_m = np.percentile(distances_m, (2, 98))
+        inner_m = np.geomspace(near_m, far_m, _DISTANCE_CELLS + 1)[1:-1]
         return [0, *sorted({float(f"{edge:.2g}") for edge in inner_m}), np.inf]
 
     def weaknesses(self) -> list[Weakness]:
         """The group that explains most of the differences in recall, and then the same among the rest."""
-        found = []
+        found: list[Weakness] = []
         is_left = np.ones(len(self._instances), dtype=bool)
         while len(found) < _MOST_WEAKNESSES:
             candidates = list(self._candidates(is_left))

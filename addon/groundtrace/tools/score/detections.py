@@ -61,7 +61,7 @@ def in_pixels(predictions: Predictions, labels: dict[int, Labels]) -> Prediction
         boxes = boxes * np.tile(np.reshape(sizes, (-1, 2)), 2)
         if segmentations:
             pairs = zip(segmentations, sizes, strict=True)
-            segmentations = [[(np.reshape(one, (-1, 2)) * size).ravel().tolist()] for one, size in pairs]
+            segmentations = [[(np.array(one).reshape(-1, 2) * size).ravel().tolist()] for one, size in pairs]
     if not segmentations:
         return replace(predictions, boxes=boxes)
 

@@ -42,7 +42,7 @@ INSTANCE = np.dtype(
 )
 """A row of a table of instances. A number that the ground truth cannot give is NaN."""
 
-Table = NDArray[np.void]
+Table = NDArray[Any]
 Targets = dict[tuple[int | None, int | None], dict[int, int]]
 Rle = dict[str, Any]
 """A mask in COCO's run-length encoding."""

@@ -56,7 +56,7 @@ class _Sample:
 
     def classes_hit(self, predictions: Predictions) -> list[set[int]]:
         """For each prediction, the classes of the instances that it lies on."""
-        classes = []
+        classes: list[set[int]] = []
         for place, image in enumerate(predictions.images.tolist()):
             if image < 0:
                 classes.append(set())

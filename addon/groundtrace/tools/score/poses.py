@@ -176,8 +176,8 @@ def _score_image(task: _ImageTask, models: dict[int, ScoredModel], delta_m: floa
 
     groups = []
     for obj_id in np.unique(table["class_id"][is_target]).tolist():
-        rows = np.flatnonzero(is_target & (table["class_id"] == obj_id))
-        estimates = np.flatnonzero(task.obj_ids == obj_id)[: len(rows)]
+        rows: Ints = np.flatnonzero(is_target & (table["class_id"] == obj_id))
+        estimates: Ints = np.flatnonzero(task.obj_ids == obj_id)[: len(rows)]
         if len(estimates):
             groups.append(_ClassInImage(models[obj_id], rows, estimates))
 
@@ -200,8 +200,8 @@ def _score_image(task: _ImageTask, models: dict[int, ScoredModel], delta_m: floa
     if image.depth is None:
         recalls[:, 0] = np.nan
     elif groups:
-        for rows, errors in _vsd_errors(groups, task.poses, truths, image, delta_m):
-            recalls[rows, 0] = _recalls(errors, _VSD_THRESHOLDS)
+        for rows, vsd in _vsd_errors(groups, task.poses, truths, image, delta_m):
+            recalls[rows, 0] = _recalls(vsd, _VSD_THRESHOLDS)
 
     errors = np.array([*_errors(task, groups, table, truths, is_target & ~is_right, is_used, models)], ERROR)
     return _Outcomes(table[is_target], recalls[is_target], errors)
@@ -283,7 +283,7 @@ def _errors(
         centre_m = transform(estimate, model.mesh_m.centre)
         centres_m = truths[:, :3, :3] @ model.mesh_m.centre + truths[:, :3, 3]
         offsets_m = np.linalg.norm(centres_m - centre_m, axis=1)
-        sight = centre_m / max(np.linalg.norm(centre_m), 1e-9)
+        sight = centre_m / max(float(np.linalg.norm(centre_m)), 1e-9)
         is_in_sight = np.linalg.norm(np.cross(centres_m, sight), axis=1) < model.diameter_m / 2
         is_near = offsets_m < model.diameter_m / 2
         is_same_class = table["class_id"] == task.obj_ids[place]
