@@ -99,7 +99,7 @@ def check(
             options.require_unset(dump, "a dump", but=selectable(opened))
         result = check_dump(opened, options.selection, options.deep, workers, progress)
         _under(result, dump.relative_to(path.absolute()))
-        result.cover(["the dump's hashes and books", "the dump's poses against its depth"])
+        result.cover(["the dump's hashes and records", "the dump's poses against its depth"])
         if not options.deep:
             result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
         if has_bop:

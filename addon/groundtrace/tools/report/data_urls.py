@@ -49,10 +49,10 @@ def depth_url(depth_m: Floats) -> str:
     return photo_url(PIL.Image.fromarray(colors))
 
 
-def overlay_url(layers: Iterable[Layer], region: Box) -> str:
+def overlay_url(layers: Iterable[Layer], region: Box, px_per_outline_px: int = _PX_PER_OUTLINE_PX) -> str:
     """A transparent picture of `region`, with the layers painted on it."""
     step = math.ceil(max(region.shape) / PICTURE_PX)
-    line_px = 1 + max(region.shape) // step // _PX_PER_OUTLINE_PX
+    line_px = 1 + max(region.shape) // step // px_per_outline_px
     return png_url(paint(layers, region, line_px=line_px, step=step))
 
 

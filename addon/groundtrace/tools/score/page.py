@@ -29,6 +29,7 @@ from .predictions import Predictions
 _CASES_OF_A_KIND = 8
 _CASES_OF_AN_IMAGE = 2
 _CASE_PX = 360
+_PX_PER_OUTLINE_PX = 100
 _CONTEXT = 1.8  # a picture is this many times as wide as what it is about
 _LEAST_CONTEXT = 0.15  # of the image's longer side
 # The style sheet calls these `better` and `wrong`.
@@ -124,7 +125,7 @@ def _case(error: np.void, predictions: Predictions, truth: GroundTruth, wanted: 
                 )
         subjects = [layer.mask.box for layer in layers]
         case.view = _around(subjects, frame)
-        case.outlines = overlay_url(layers, case.view)
+        case.outlines = overlay_url(layers, case.view, _PX_PER_OUTLINE_PX)
     else:
         if index >= 0:
             case.boxes["truth"] = labels.instances["box"][index].round(1).tolist()
