@@ -8,8 +8,7 @@ from PIL import Image
 
 from groundtrace.core.errors import InputError
 from groundtrace.core.poses import random_rotation
-from groundtrace.io.mesh.model_files import linked_files, read_mesh
-from groundtrace.io.mesh.obj import read_materials
+from groundtrace.io.mesh.model_files import linked_files, read_mesh, read_model
 from groundtrace.io.mesh.triangulation import triangulate
 from support.model_files import BOX, BOX_SIDES, BOX_VOLUME, binary_stl, obj, ply, put, put_texture, text_stl
 
@@ -110,12 +109,10 @@ def test_a_refusal_names_the_real_cause(tmp_path, name):
 )
 def test_a_texture_is_found_where_people_keep_it(tmp_path, named, stored):
     model = put(tmp_path / "meshes/model.obj", obj(library="Model.MTL"))
-    library = put(tmp_path / "meshes/model.mtl", f"newmtl skin\r\n\tmap_Kd {named}\r\nmap_Bump lost.png\r\n")
+    library = put(tmp_path / "meshes/model.mtl", f"newmtl skin\r\n\tmap_Kd {named}\r\n")
     texture = put_texture(tmp_path / stored, "red")
     assert [file.resolve() for file in linked_files(model)] == [library, texture]
-    materials = read_materials(model)
-    assert materials.missing == ["lost.png"]
-    assert "lost.png" not in materials.text
+    assert tuple(read_model(model).materials[0].base_color_texture[0, 0]) == (255, 0, 0)
 
 
 def test_a_polygon_ply_keeps_its_texture(tmp_path):

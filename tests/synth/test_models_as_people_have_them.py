@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from groundtrace.core.errors import GroundtraceWarning, InputError
+from groundtrace.core.errors import InputError
 from groundtrace.datasets.dump.writer import write_capture
 from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.synth.recipe.plan import Overrides, make_plan
@@ -142,7 +142,7 @@ def test_the_unit_of_a_folder_leaves_alone_a_file_that_states_its_own(tmp_path):
 
 def test_a_missing_material_file_is_named(tmp_path):
     put(tmp_path / "part.obj", obj(library="lost.mtl"))
-    with pytest.warns(GroundtraceWarning, match=r"part\.obj is rendered without lost\.mtl"):
+    with pytest.raises(InputError, match=r"part\.obj: it needs lost\.mtl"):
         make_plan(recipe(tmp_path, "{models: part.obj, units: mm}"), Overrides())
 
 

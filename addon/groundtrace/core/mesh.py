@@ -1,8 +1,9 @@
 """Triangle meshes: their materials, extent, diameter and origin."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,10 @@ _BOX_FACES = _BOX_SIDES[:, [0, 1, 2, 0, 2, 3]].reshape(12, 3)
 _TINY = 1e-30  # stands in for a length or an area of 0 that would be divided by
 _SAME_SHAPE = 5e-5  # of the diagonal: above the rounding of float32 and of text files, below any real edit
 _PAIRS_AT_ONCE = 4_000_000  # 32 MB of distances
+_ATLAS_SIDE_PX = 4096
+_ATLAS_MARGIN_PX = 2  # keeps a filtered look-up out of the next cell
+_PER_VERTEX: dict[str, Any] = {"colors": np.full(3, 255, np.uint8), "uv": np.zeros(2), "normals": np.zeros(3)}
+"""The attributes of a vertex, each with the value that stands for none."""
 
 CREASE_DEG = 35
 """A mesh without normals is shaded smoothly across the edges that bend by less than this."""
@@ -67,6 +72,7 @@ class Material:
 
 UNCOLORED = Material(base_color=(float(to_linear(0.7)),) * 3)
 """The light grey of a model that has no material."""
+_WHITE = Material()
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +80,7 @@ class Mesh:
     """A surface, with an appearance in one of two forms.
 
     A model to render has `materials`. A BOP model has only `colors`, or `uv` and one `texture`, and
-    `baked` gives that form. A vertex is repeated where its normal, colour or UV coordinates jump.
+    `baked` gives that form. A vertex is repeated where its normal, colour, UV coordinates or material jump.
     """
 
     vertices: Floats
@@ -105,12 +111,20 @@ class Mesh:
         if self.materials:
             material = self.materials[0]
         elif self.has_color:
-            material = Material(base_color_texture=self.texture)
+            material = _WHITE if self.texture is None else Material(base_color_texture=self.texture)
         return [(material, np.arange(len(self.faces)))]
 
     @classmethod
     def box(cls, low: Floats, high: Floats) -> Self:
         return cls(np.where(_CORNER_IS_HIGH, high, low).astype(float), _BOX_FACES)
+
+    @classmethod
+    def from_corners(cls, points: Floats, corners: Ints, **per_corner: Any) -> "Mesh":
+        """Builds a mesh from (3F,) indices into `points`, and the `colors`, `uv` or `normals` of each."""
+        given = {name: values for name, values in per_corner.items() if values is not None}
+        kept, index = _distinct_rows([corners[:, None], *given.values()])
+        per_vertex = {name: values[kept] for name, values in given.items()}
+        return cls(points[corners[kept]], index.reshape(-1, 3), **per_vertex)
 
     @cached_property
     def bounds(self) -> Floats:
@@ -182,8 +196,14 @@ class Mesh:
 
     def welded(self) -> "Mesh":
         """The bare surface, with the vertices that lie in one place joined, which STL files keep apart."""
-        vertices, index = np.unique(self.vertices, axis=0, return_inverse=True)
-        return Mesh(vertices, index.ravel()[self.faces])
+        return Mesh(self.vertices, self.faces).without_repeats()
+
+    def without_repeats(self) -> "Mesh":
+        """Joins the vertices that agree in position, colour, UV coordinates and normal, and sorts them."""
+        given = {name: values for name in _PER_VERTEX if (values := getattr(self, name)) is not None}
+        kept, index = _distinct_rows([self.vertices, *given.values()])
+        per_vertex = {name: values[kept] for name, values in given.items()}
+        return replace(self, vertices=self.vertices[kept], faces=index[self.faces], **per_vertex)
 
     def scaled(self, factor: float) -> "Mesh":
         return replace(self, vertices=self.vertices * factor)
@@ -197,16 +217,22 @@ class Mesh:
             normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), _TINY)
         return replace(self, vertices=self.vertices @ matrix.T, faces=faces, normals=normals)
 
+    def transformed(self, matrix: Floats) -> "Mesh":
+        """Applies a 4x4 matrix."""
+        mesh = self.stretched(matrix[:3, :3])
+        return replace(mesh, vertices=mesh.vertices + matrix[:3, 3])
+
     def baked(self) -> "Mesh":
         """The same surface with its base colour as a BOP model has it: vertex colours, or one texture."""
+        if not self.materials and self.normals is None:
+            return self
         if not self.materials:
-            return replace(self, normals=None)
-        if self.uv is not None and self.materials[0].base_color_texture is not None:
-            return Mesh(self.vertices, self.faces, uv=self.uv, texture=self.materials[0].base_color_texture)
-        linear = np.ones_like(self.vertices) if self.colors is None else to_linear(self.colors / 255)
-        for material, faces in self.material_groups():
-            linear[np.unique(self.faces[faces])] *= material.base_color
-        return Mesh(self.vertices, self.faces, np.rint(255 * to_srgb(linear)).astype(np.uint8))
+            return replace(self, normals=None).without_repeats()
+        is_textured = any(material.base_color_texture is not None for material in self.materials)
+        is_painted = self.colors is not None and (self.colors < 255).any()
+        if is_textured and not is_painted:
+            return _with_one_texture(self).without_repeats()
+        return _with_vertex_colors(self).without_repeats()
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """Points spread evenly by area, as (count,) faces and (count, 3) barycentric weights."""
@@ -215,6 +241,133 @@ class Mesh:
 
     def points_at(self, faces: Ints, weights: Floats) -> Floats:
         return np.einsum("nk,nki->ni", weights, self.vertices[self.faces[faces]])
+
+
+def _distinct_rows(tables: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:
+    """The `index` and `inverse` of `np.unique(np.hstack(tables), axis=0)`, in a fifth of its time.
+
+    Sorting by a hash brings equal rows together, so only the distinct ones are sorted by their values.
+    """
+    columns = [column + 0.0 for table in tables for column in table.T]  # adding 0 makes -0 into 0
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in columns:
+        hashes ^= column.astype(np.float64).view(np.uint64)
+        for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64
+            hashes ^= hashes >> np.uint64(30)
+            hashes *= np.uint64(factor)
+    order = np.argsort(hashes)
+    is_new = np.arange(len(order)) == 0
+    for column in columns:
+        is_new[1:] |= np.diff(column[order]) != 0
+    distinct = order[is_new]
+    by_value = np.lexsort([column[distinct] for column in reversed(columns)])
+    inverse = np.empty_like(order)
+    inverse[order] = np.argsort(by_value)[np.cumsum(is_new) - 1]
+    return distinct[by_value], inverse
+
+
+def concatenate(meshes: Sequence[Mesh]) -> Mesh:
+    """One mesh of several, in which each keeps its appearance."""
+    if len(meshes) == 1:
+        return meshes[0]
+    if any(mesh.normals is not None for mesh in meshes):
+        meshes = [_flat_shaded(mesh) if mesh.normals is None else mesh for mesh in meshes]
+    joined: dict[str, Any] = {}
+    for name in _PER_VERTEX:
+        if any(getattr(mesh, name) is not None for mesh in meshes):
+            joined[name] = np.concatenate([_per_vertex(mesh, name) for mesh in meshes])
+    if any(mesh.has_color for mesh in meshes):
+        numbers: dict[Material, int] = {}
+        face_materials = []
+        for mesh in meshes:
+            face_materials.append(np.empty(len(mesh.faces), dtype=np.int64))
+            for material, faces in mesh.material_groups():
+                face_materials[-1][faces] = numbers.setdefault(material, len(numbers))
+        joined |= {"materials": tuple(numbers), "face_materials": np.concatenate(face_materials)}
+    starts = np.cumsum([0] + [len(mesh.vertices) for mesh in meshes[:-1]])
+    all_faces = np.concatenate([mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)])
+    return Mesh(np.concatenate([mesh.vertices for mesh in meshes]), all_faces, **joined)
+
+
+def _per_vertex(mesh: Mesh, name: str) -> NDArray[Any]:
+    values = getattr(mesh, name)
+    return np.tile(_PER_VERTEX[name], (len(mesh.vertices), 1)) if values is None else values
+
+
+def _flat_shaded(mesh: Mesh) -> Mesh:
+    corners = mesh.faces.ravel()
+    normals = np.repeat(mesh.area_vectors / np.maximum(mesh.areas, _TINY)[:, None], 3, axis=0)
+    colors, uv = (None if values is None else values[corners] for values in (mesh.colors, mesh.uv))
+    faces = np.arange(len(corners)).reshape(-1, 3)
+    return replace(mesh, vertices=mesh.vertices[corners], faces=faces, colors=colors, uv=uv, normals=normals)
+
+
+def _base_color_at(material: Material, u: Floats, v: Floats) -> Pixels:
+    """The sRGB base colour at the nearest texel. `u` and `v` are broadcast."""
+    texture = material.base_color_texture
+    if texture is None:
+        texture = np.full((1, 1, 3), 255, dtype=np.uint8)
+    height, width = texture.shape[:2]
+    rows = np.floor((1 - v) * height).astype(int) % height
+    columns = np.floor(u * width).astype(int) % width
+    return _tinted(texture[rows, columns], material.base_color)
+
+
+def _tinted(pixels: Pixels, linear: Sequence[float]) -> Pixels:
+    table = to_srgb(to_linear(np.arange(256) / 255)[:, None] * np.array(linear))
+    return np.rint(255 * table).astype(np.uint8)[pixels, np.arange(3)]
+
+
+def _with_vertex_colors(mesh: Mesh) -> Mesh:
+    uv = _per_vertex(mesh, "uv")
+    colors = np.zeros((len(mesh.vertices), 3), dtype=np.uint8)
+    for material, faces in mesh.material_groups():
+        used = np.unique(mesh.faces[faces])
+        colors[used] = _base_color_at(material, *uv[used].T)
+    if mesh.colors is not None:
+        product = to_linear(colors / 255) * to_linear(mesh.colors / 255)
+        colors = np.rint(255 * to_srgb(product)).astype(np.uint8)
+    return Mesh(mesh.vertices, mesh.faces, colors)
+
+
+def _with_one_texture(mesh: Mesh) -> Mesh:
+    """Several materials become an atlas, in which each has a cell for the UV range that its faces use."""
+    uv = _per_vertex(mesh, "uv")
+    textures = [m.base_color_texture for m in mesh.materials if m.base_color_texture is not None]
+    if len(mesh.materials) == 1:
+        return Mesh(
+            mesh.vertices, mesh.faces, uv=uv, texture=_tinted(textures[0], mesh.materials[0].base_color)
+        )
+    across = int(np.ceil(np.sqrt(len(mesh.materials))))
+    longest_px = max(max(texture.shape[:2]) for texture in textures)
+    inner_px = max(1, min(longest_px, _ATLAS_SIDE_PX // across - 2 * _ATLAS_MARGIN_PX))
+    cell_px = inner_px + 2 * _ATLAS_MARGIN_PX
+    shares = np.clip(
+        (np.arange(cell_px) + 0.5 - _ATLAS_MARGIN_PX) / inner_px, 0.5 / inner_px, 1 - 0.5 / inner_px
+    )
+    atlas = np.zeros((across * cell_px, across * cell_px, 3), dtype=np.uint8)
+    atlas_uv = np.zeros_like(uv)
+    for number, (material, faces) in enumerate(mesh.material_groups()):
+        used = np.unique(mesh.faces[faces])
+        low = uv[used].min(axis=0)
+        extent = np.maximum(np.ptp(uv[used], axis=0), _TINY)
+        u, v = low[:, None] + extent[:, None] * shares
+        left, bottom = cell_px * np.array(divmod(number, across))
+        atlas[bottom : bottom + cell_px, left : left + cell_px] = _base_color_at(
+            material, u[None], v[:, None]
+        )
+        in_cell_px = _ATLAS_MARGIN_PX + inner_px * (uv[used] - low) / extent
+        atlas_uv[used] = (in_cell_px + np.array([left, bottom])) / len(atlas)
+    return Mesh(mesh.vertices, mesh.faces, uv=atlas_uv, texture=atlas[::-1].copy())
+
+
+def scaled_normal_map(pixels: Pixels, strength: float) -> Pixels:
+    """A normal map whose slopes are `strength` times as steep."""
+    if strength == 1:
+        return pixels
+    normals: Floats = (pixels / np.float32(127.5) - 1) * np.array([strength, strength, 1], dtype=np.float32)
+    normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), _TINY)
+    return np.rint(127.5 * (normals + 1)).astype(np.uint8)
 
 
 def outermost_points(points: Floats, directions: int) -> Floats:
@@ -229,7 +382,7 @@ def outermost_points(points: Floats, directions: int) -> Floats:
 
 def diameter(mesh: Mesh) -> float:
     """The largest distance between two vertices."""
-    points = np.unique(mesh.vertices, axis=0) - mesh.centre
+    points = mesh.welded().vertices - mesh.centre
     radii = np.linalg.norm(points, axis=1)
     order = np.argsort(-radii)
     points = points[order]

@@ -13,8 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from ..core.errors import DiskFullError, InputError
 from ..core.messages import flag
 
@@ -189,6 +187,8 @@ def require_new_folder(path: Path, ours: Collection[str] = ()) -> None:
 @contextmanager
 def exclusive(lock_file: Path, guarded: Path, *, wait: bool = False) -> Iterator[None]:
     """Holds a lock that the system releases when the process dies, however it dies."""
+    import filelock  # a Blender without our packages imports this module too
+
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(lock_file)
     try:

@@ -17,7 +17,7 @@ from ..core.options import Options, option
 from ..core.poses import METRES_PER, Unit, pose, transform
 from ..datasets.bop.models import INFO_NAME, Models, info_entry
 from ..io.files import rename, require_new_folder, write_json
-from ..io.mesh.model_files import read_colored_mesh, read_mesh, unit_of, write_ply
+from ..io.mesh.model_files import read_mesh, unit_of, write_ply
 from ..io.mesh.search import ModelFile, find_model_files
 from ..jobs.pool import Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
@@ -223,11 +223,11 @@ def _survey_one(task: _ModelTask) -> _ModelOutcome:
 
     path = task.file.path
     options = task.options
-    mesh = read_colored_mesh(path) if options.texture or task.staging else read_mesh(path)
+    mesh = read_mesh(path, appearance=options.texture or bool(task.staging))
     if not mesh.areas.any():
         raise InputError(path, "its faces have no area", "Give a surface mesh")
     notes = []
-    if options.texture and mesh.colors is None and mesh.texture is None:
+    if options.texture and not mesh.has_color:
         notes.append(f"no colours were read from {path}, so only its shape was compared")
     if options.units and task.units != options.units:
         notes.append(f"{path} is read in {task.units}, which its format fixes")

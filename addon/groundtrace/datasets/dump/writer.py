@@ -43,6 +43,7 @@ def write_capture(root: Path, capture: Capture) -> None:
 
 def write_model(root: Path, model: Model, mesh_m: Mesh) -> None:
     path = root / model.file
+    mesh_m = mesh_m.baked()
     write_ply(path, mesh_m)
     written = [path, path.with_suffix(".png")] if mesh_m.texture is not None else [path]
     model.files_sha256 = {file.relative_to(root).as_posix(): file_sha256(file) for file in written}

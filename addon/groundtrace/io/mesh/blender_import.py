@@ -1,47 +1,56 @@
-"""Decoding what only Blender can read, in a Blender process of its own."""
+"""Reading the formats that only Blender knows, in a Blender process of its own."""
 
 import importlib.metadata
-import json
 import os
-import subprocess
+import re
 import sys
-import tempfile
 from pathlib import Path
 
-import numpy as np
-
 from ...bundled_files import DECODE_SCRIPT
-from ...core.errors import InputError, SetupError, error_from_json
-from ...core.mesh import Mesh
+from ...core.errors import InputError, SetupError
 from ...core.messages import flag
+from ...jobs.child_process import ChildLostError, ChildProcess
 from ..blender_install import blender_folder, default_location, executable_of
+from ..files import read_bytes
+from .parts import Part, cached_parts
 
 SUFFIXES = (".fbx", ".usdz", ".usdc", ".usda", ".usd", ".dae", ".blend")
+# What Blender's Collada importer would leave out without a word.
+_UNREAD_COLLADA = {
+    rb"<tristrips\b": "triangle strips",
+    rb"<ph>": "polygons with holes",
+    rb"<instance_(?:node|geometry|controller)\b[^>]*\burl=.[^#>]+#": "links to other files",
+}
 
 
-def decode_in_blender(path: Path, blender: Path | None) -> Mesh:
-    """The surface that Blender imports from a file.
+def read_in_blender(path: Path, blender: Path | None) -> list[Part]:
+    """What Blender imports from a file, with z up.
 
     Args:
         path: The file.
         blender: An installation to use. Without one it is GROUNDTRACE_BLENDER, the bpy wheel, or the
             Blender that BlenderProc has downloaded, whichever is there first.
     """
-    with tempfile.TemporaryDirectory(prefix="groundtrace-") as scratch:
-        ran = subprocess.run(
-            [*_command(path, blender), "--", path.absolute(), scratch],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-        )
-        if Path(scratch, "error.json").exists():
-            raise error_from_json(json.loads(Path(scratch, "error.json").read_bytes()))
-        if not Path(scratch, "mesh.npz").exists():
-            last_words = ran.stdout.strip().rpartition("\n")[2]
-            raise InputError(path, f"Blender ended while it read the file ({last_words})", "Export it again")
-        with np.load(Path(scratch, "mesh.npz")) as stored:
-            return Mesh(stored["vertices"], stored["faces"])
+    content = read_bytes(path)
+    if path.suffix.lower() == ".fbx" and not content.startswith(b"Kaydara FBX Binary"):
+        raise InputError(path, "Blender reads only binary FBX", "Export it again as binary FBX, or as GLB")
+    if path.suffix.lower() == ".dae":
+        for pattern, feature in _UNREAD_COLLADA.items():
+            if re.search(pattern, content):
+                raise InputError(path, f"its {feature} are not read", "Export it again with triangles only")
+
+    def convert() -> bytes:
+        with ChildProcess() as child:
+            child.start(_command(path, blender))
+            try:
+                return Path(child.ask("convert", {"file": str(path.absolute())})).read_bytes()
+            except ChildLostError as error:
+                raise InputError(
+                    path, f"Blender ended while it read the file ({error})", "Export it again"
+                ) from None
+
+    # The folder decides which files it links to.
+    return cached_parts([os.fsencode(path.absolute()), content], convert)
 
 
 def _command(path: Path, blender: Path | None) -> list[str | Path]:
@@ -52,7 +61,7 @@ def _command(path: Path, blender: Path | None) -> list[str | Path]:
         raise SetupError(
             path,
             "only Blender reads this kind of file, and none was found",
-            "Name a Blender 4.2 with " + flag("blender") + ", or export the model as GLB without compression",
+            "Name a Blender 4.2 with " + flag("blender") + ", or export the model as GLB",
         )
     executable = executable_of(blender_folder(Path(named or default_location())))
     return [executable, "--background", "--factory-startup", "--python", DECODE_SCRIPT]

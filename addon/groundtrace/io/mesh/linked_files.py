@@ -4,6 +4,8 @@ import os
 import unicodedata
 from pathlib import Path, PurePosixPath
 
+from ...core.errors import InputError
+
 # Where exporters and the public collections put textures, counted from the folder of the model.
 _TEXTURE_FOLDERS = (
     ".",
@@ -43,3 +45,13 @@ def find_linked(name: str, folder: Path) -> Path | None:
         if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
             return path
     return None
+
+
+def require_linked(name: str, model: Path) -> Path:
+    """The file that `model` calls `name`. A missing one is an InputError."""
+    found = find_linked(name, model.parent)
+    if found is None:
+        raise InputError(
+            model, f"it needs {readable(name)}, which does not exist", "Put that beside this file"
+        )
+    return found

@@ -1,77 +1,84 @@
-"""Reading a model from any file that holds one, and writing PLY."""
+"""Reading a model from any file that holds one. Each format has one reader, which all commands use."""
 
-import codecs
 import io
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...core.errors import GroundtraceError, InputError
-from ...core.mesh import Mesh
+from ...core.mesh import Mesh, concatenate
 from ...core.poses import Unit
-from ..files import read_bytes, write_whole
-from ..images import encode_png, read_rgb
-from . import blender_import, gltf, obj, ply, step
+from ..files import read_bytes
+from . import blender_import, gltf, obj, ply, step, threemf
+from .parts import Part, cached_parts, encode_parts
+from .ply import write_ply as write_ply
 
 SUFFIXES = (".ply", ".obj", ".stl", ".glb", ".gltf")
-"""The mesh formats that are read without Blender."""
+"""The formats that a BOP dataset's models may have."""
 MAX_TRIANGLES = 10_000_000
 _MAX_BYTES = 2**31
+_ASSEMBLY_SUFFIXES = (*step.SUFFIXES, ".3mf")
 _REMEDY = "Export it again as PLY, OBJ, STL or GLB"
-_NOT_A_SURFACE = "the file holds no faces: it is a point cloud, or empty"
 # Blender converts FBX and Collada to metres. It leaves USD's numbers as they are.
-_CONVERTED_TO: dict[str, Unit] = {".fbx": "m", ".dae": "m", **dict.fromkeys(step.SUFFIXES, "mm")}
+_CONVERTED_TO: dict[str, Unit] = {".fbx": "m", ".dae": "m", **dict.fromkeys(_ASSEMBLY_SUFFIXES, "mm")}
 _METRES_BY_CUSTOM = (*gltf.SUFFIXES, ".blend")
 _STL_HEADER_BYTES = 84
 _STL_TRIANGLE_BYTES = 50
 
-_READ_BY_TRIMESH = (".obj", ".glb", ".gltf")
 
-
-def read_model(path: Path, *, blender: Path | None = None) -> Mesh:
-    """Like `read_mesh`, with the model's whole appearance."""
-    if path.suffix.lower() in _READ_BY_TRIMESH:
-        return read_colored_mesh(path)
-    mesh = read_mesh(path, appearance=True, blender=blender)
-    return mesh.welded() if path.suffix.lower() == ".stl" else mesh
-
-
-def read_mesh(path: Path, *, appearance: bool = False, blender: Path | None = None) -> Mesh:
-    """Reads all the triangles of a file, in the file's own axes and unit.
+def read_model(path: Path, *, body: str | None = None, blender: Path | None = None) -> Mesh:
+    """Reads a whole model with its appearance, in the file's own axes and in `unit_of` it.
 
     FBX, USD, Collada and .blend files come as Blender imports them, with z up.
 
     Args:
         path: The file.
-        appearance: Whether a PLY's colours and texture come along.
-        blender: The installation that reads what only Blender can. See `decode_in_blender` for the default.
+        body: One of `body_names`, to read only that, in its own frame.
+        blender: The installation that reads what only Blender can. See `read_in_blender` for the default.
 
     Raises:
-        InputError: The file is missing, damaged, past a limit, or not a surface.
-        SetupError: The file needs Blender, and there is none.
+        InputError: The file or one that it links to is missing, damaged, past a limit, or not a surface.
+        SetupError: The file needs Blender or a library, and there is none.
     """
-    _require_supported_file(path)
-    try:
-        mesh = _decode(path, appearance, blender)
-    except (GroundtraceError, ImportError):
-        raise
-    except Exception as error:  # the decoders pass on whatever their parsers raise
-        raise InputError(path, f"the mesh is damaged or cut short ({error})", _REMEDY) from None
-    vertices = np.array(mesh.vertices, dtype=float, order="F")
-    mesh = replace(mesh, vertices=vertices, faces=np.array(mesh.faces, dtype=np.int64))
-    _require_surface(mesh, path)
-    if mesh.uv is None:
-        return mesh
-    texture = ply.texture_of(path)
-    return replace(mesh, texture=read_rgb(texture)) if texture else replace(mesh, uv=None)
+    parts = _read_parts(path, True, blender)
+    if body is not None:
+        parts = [Part(body, next(part.mesh for part in parts if part.name == body))]
+    mesh = _assembled(parts, path)
+    if mesh.materials and not any(material.alpha for material in mesh.materials):
+        raise InputError(path, "all its materials are fully transparent", "Set their opacity to 1")
+    if mesh.normals is not None:
+        lengths = np.linalg.norm(mesh.normals, axis=1, keepdims=True)
+        is_usable = lengths[:, 0] > 0  # exporters write zeros where they have none
+        normals = mesh.normals / np.where(lengths > 0, lengths, 1)
+        normals[~is_usable] = mesh.vertex_normals[~is_usable] if not is_usable.all() else 0
+        mesh = replace(mesh, normals=normals if is_usable.any() else None)
+    return mesh
+
+
+def read_mesh(path: Path, *, appearance: bool = False, blender: Path | None = None) -> Mesh:
+    """The surface of `read_model`, which needs no material file or texture.
+
+    With `appearance` it has its base colour, as a BOP model does.
+    """
+    if appearance:
+        return read_model(path, blender=blender).baked()
+    parts = _read_parts(path, False, blender)
+    bare = [replace(part, mesh=Mesh(part.mesh.vertices, part.mesh.faces)) for part in parts]
+    mesh = _assembled(bare, path)
+    return mesh if path.suffix.lower() in (".ply", ".stl") else mesh.welded()
+
+
+def body_names(path: Path) -> list[str]:
+    """The different bodies of an assembly. A body that it places several times is listed once."""
+    if path.suffix.lower() not in _ASSEMBLY_SUFFIXES:
+        raise InputError(path, "only STEP and 3MF files can be split into bodies", "Leave out `split`")
+    return list(dict.fromkeys(part.name for part in _read_parts(path, True, None)))
 
 
 def unit_of(path: Path, named: Unit | None = None) -> Unit | None:
-    """The unit of what `read_mesh` returns, given the one that the user has `named`. None if unknown.
+    """The unit of what `read_model` returns, given the one that the user has `named`. None if unknown.
 
     A file that states its unit is converted as it is read, so no other unit can be right for it.
     """
@@ -81,166 +88,99 @@ def unit_of(path: Path, named: Unit | None = None) -> Unit | None:
     return named or ("m" if kind in _METRES_BY_CUSTOM else None)
 
 
-def keeps_materials(path: Path) -> bool:
-    """Whether the format has materials, which only Blender's own importer brings into a render."""
-    return path.suffix.lower() in (".obj", *gltf.SUFFIXES, *blender_import.SUFFIXES)
-
-
 def linked_files(path: Path) -> list[Path]:
-    """The material files, textures and buffers of a PLY, an OBJ or a glTF file."""
+    """The material files, textures, buffers and parts of a PLY, OBJ, glTF or STEP file."""
     kind = path.suffix.lower()
     if kind == ".obj":
-        materials = obj.read_materials(path)
-        return [*materials.color_files, *materials.other_maps]
+        color_files, other_maps = obj.linked_files(path)
+        return color_files + other_maps
     if kind in gltf.SUFFIXES:
-        sections = (gltf.linked_by_uri(path, section) for section in ("buffers", "images"))
-        return [file for files in sections for file in files.values()]
-    if kind == ".ply" and (texture := ply.texture_of(path)) and texture.is_file():
-        return [texture]
-    return []
+        return gltf.linked_files(path)
+    if kind in step.SUFFIXES:
+        return step.linked_files(path)
+    return ply.linked_files(path) if kind == ".ply" else []
 
 
-def _require_supported_file(path: Path) -> None:
+def _read_parts(path: Path, appearance: bool, blender: Path | None) -> list[Part]:
     kind = path.suffix.lower()
-    if kind not in (".ply", *_DECODERS, *blender_import.SUFFIXES):
+    if kind not in (*SUFFIXES, *_ASSEMBLY_SUFFIXES, *blender_import.SUFFIXES):
         raise InputError(path, f"{path.suffix or 'a file without a suffix'} is not a mesh format", _REMEDY)
     if not path.is_file():
         raise InputError(path, "the file does not exist", "Check the path, or restore the file")
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(path, "the file is past the limit of 2 GiB for a mesh", "Decimate it")
-    if kind == ".ply" and (declared := ply.declared_faces(path)) is not None:
-        _require_supported_count(declared, path)
+    try:
+        if kind == ".ply":
+            if (declared := ply.declared_faces(path)) is not None:
+                _require_supported_count(declared, path)
+            return [Part("", ply.read_ply(path, appearance))]
+        if kind == ".obj":
+            return [Part("", mesh) for mesh in obj.read_obj(path, appearance)]
+        if kind in gltf.SUFFIXES:
+            return [Part("", mesh) for mesh in gltf.read_gltf(path, appearance)]
+        if kind == ".stl":
+            content = read_bytes(path)
+            return cached_parts([b"stl", content], lambda: encode_parts([Part("", _decode_stl(content))]))
+        if kind in step.SUFFIXES:
+            return step.read_step(path)
+        if kind == ".3mf":
+            return threemf.read_3mf(path)
+        return blender_import.read_in_blender(path, blender)
+    except (GroundtraceError, ImportError, OSError, Warning):
+        raise
+    except Exception as error:  # the parsers raise whatever they meet
+        detail = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(path, f"the mesh is damaged or cut short ({detail})", _REMEDY) from None
 
 
-def _require_supported_count(faces: int, path: Path) -> None:
-    if faces == 0:
-        raise InputError(path, _NOT_A_SURFACE, "Give a surface mesh")
-    if faces > MAX_TRIANGLES:
-        raise InputError(path, f"{faces:,} faces are past the limit of {MAX_TRIANGLES:,}", "Decimate it")
-
-
-def _require_surface(mesh: Mesh, path: Path) -> None:
-    _require_supported_count(len(mesh.faces), path)
-    if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
-        raise InputError(path, "a face refers to a vertex that does not exist", _REMEDY)
+def _assembled(parts: list[Part], path: Path) -> Mesh:
+    _require_supported_count(sum(len(part.mesh.faces) for part in parts), path)
+    meshes = []
+    for part in parts:
+        is_in_place = np.array_equal(part.model_from_part, np.eye(4))
+        meshes.append(part.mesh if is_in_place else part.mesh.transformed(part.model_from_part))
+    mesh = concatenate([mesh for mesh in meshes if len(mesh.faces)])
+    vertices = np.array(mesh.vertices, dtype=float, order="F")
+    mesh = replace(mesh, vertices=vertices, faces=np.array(mesh.faces, dtype=np.int64))
     is_finite = np.isfinite(mesh.vertices).all(axis=1)
     if not is_finite.all():
         raise InputError(path, f"vertex {is_finite.argmin()} is not a finite number", _REMEDY)
     if mesh.diagonal == 0:
         raise InputError(path, "all vertices lie in one point", _REMEDY)
+    return mesh
 
 
-def _decode(path: Path, appearance: bool, blender: Path | None) -> Mesh:
-    kind = path.suffix.lower()
-    if kind == ".ply":
-        return ply.decode_ply(path, appearance)
-    if kind in blender_import.SUFFIXES or (kind in gltf.SUFFIXES and gltf.is_compressed(path)):
-        return blender_import.decode_in_blender(path, blender)
-    return _DECODERS[kind](path)
+def _require_supported_count(faces: int, path: Path) -> None:
+    if faces == 0:
+        raise InputError(
+            path, "the file holds no faces: it is a point cloud, or empty", "Give a surface mesh"
+        )
+    if faces > MAX_TRIANGLES:
+        raise InputError(path, f"{faces:,} faces are past the limit of {MAX_TRIANGLES:,}", "Decimate it")
 
 
-def _load_with_trimesh(content: bytes, path: Path, buffers: dict[str, bytes] | None = None) -> Mesh:
-    import trimesh  # half a second, which commands that read no mesh do not pay
+def _decode_stl(content: bytes) -> Mesh:
+    from trimesh.exchange.stl import load_stl  # half a second, which other formats do not pay
 
-    kind = path.suffix.lower()[1:]
-    scene = trimesh.load(
-        io.BytesIO(content), kind, buffers, force="scene", process=False, skip_materials=True
-    )
-    if not any(isinstance(geometry, trimesh.Trimesh) for geometry in scene.geometry.values()):
-        raise InputError(path, _NOT_A_SURFACE, "Give a surface mesh")
-    surfaces = [part for part in scene.dump() if isinstance(part, trimesh.Trimesh)]
-    vertices, faces = trimesh.util.append_faces(
-        [surface.vertices for surface in surfaces], [surface.faces for surface in surfaces]
-    )
-    return Mesh(vertices, faces)
-
-
-def _decode_gltf(path: Path) -> Mesh:
-    buffers = {uri: read_bytes(file) for uri, file in gltf.linked_by_uri(path, "buffers").items()}
-    return _load_with_trimesh(read_bytes(path).removeprefix(codecs.BOM_UTF8), path, buffers)
-
-
-def _decode_stl(path: Path) -> Mesh:
-    content = read_bytes(path)
-    declared = int.from_bytes(content[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
-    size = _STL_HEADER_BYTES + _STL_TRIANGLE_BYTES * declared
     # A binary header may begin with "solid" too, but the count that ends it has a zero byte.
     if b"\0" not in content[:_STL_HEADER_BYTES]:
-        if b"endsolid" not in content.lower():
-            raise ValueError("it has no `endsolid` line")
-        without_names = re.sub(rb"(?im)^\W*((?:end)?solid).*", rb"\1", content)
-        return _load_with_trimesh(without_names, path)
-    padding = content[size:]
-    if len(content) < size or (len(padding) % _STL_TRIANGLE_BYTES == 0 and padding.strip(b"\0")):
-        held = max(0, len(content) - _STL_HEADER_BYTES) // _STL_TRIANGLE_BYTES
-        raise ValueError(f"it declares {declared:,} triangles, and holds {held:,}")
-    return _load_with_trimesh(content[:size], path)
-
-
-_DECODERS: dict[str, Callable[[Path], Mesh]] = {
-    ".obj": obj.decode_obj,
-    ".stl": _decode_stl,
-    ".glb": _decode_gltf,
-    ".gltf": _decode_gltf,
-    **dict.fromkeys(step.SUFFIXES, step.decode_step),
-}
-
-
-def write_ply(path: Path, mesh: Mesh, *, as_text: bool = False) -> None:
-    """Writes PLY with the property names that BOP's readers expect, and the texture beside it.
-
-    BOP's models are written `as_text`: BlenderProc rewrites a textured PLY, and spoils a binary one.
-    """
-    columns: dict[str, Any] = dict(zip("xyz", mesh.vertices.astype("<f4").T, strict=True))
-    columns |= zip(("nx", "ny", "nz"), mesh.vertex_normals.astype("<f4").T, strict=True)
-    header = ["ply", f"format {'ascii' if as_text else 'binary_little_endian'} 1.0"]
-    if mesh.texture is not None and mesh.uv is not None:
-        write_whole(path.with_suffix(".png"), encode_png(mesh.texture))
-        header.append(f"comment TextureFile {path.stem}.png")
-        columns |= zip(("texture_u", "texture_v"), mesh.uv.astype("<f4").T, strict=True)
-    elif mesh.colors is not None:
-        columns |= zip(("red", "green", "blue"), mesh.colors.T, strict=True)
-    header.append(f"element vertex {len(mesh.vertices)}")
-    header += [
-        f"property {'uchar' if c.dtype == np.uint8 else 'float'} {name}" for name, c in columns.items()
-    ]
-    header += [f"element face {len(mesh.faces)}", "property list uchar int vertex_indices", "end_header\n"]
-
-    if as_text:
-        text = io.BytesIO()
-        np.savetxt(text, np.column_stack(list(columns.values())), fmt="%.9g")  # every digit of a float32
-        np.savetxt(text, mesh.faces, fmt="3 %d %d %d")
-        write_whole(path, "\n".join(header).encode() + text.getvalue())
-        return
-    vertices = np.rec.fromarrays(list(columns.values()))
-    faces = np.empty(len(mesh.faces), dtype=[("corners", "u1"), ("indices", "<i4", 3)])
-    faces["corners"], faces["indices"] = 3, mesh.faces
-    write_whole(path, "\n".join(header).encode() + vertices.tobytes() + faces.tobytes())
-
-
-def read_colored_mesh(path: Path) -> Mesh:
-    """Like `read_mesh`, with the base colour of a PLY, an OBJ or a glTF file. Other formats come without."""
-    import trimesh  # half a second, which commands that read no mesh do not pay
-
-    plain = read_mesh(path, appearance=True)
-    if path.suffix.lower() not in _READ_BY_TRIMESH:
-        return plain
-    try:
-        # Joining a file's parts packs their materials into one texture.
-        loaded = trimesh.load(path, force="mesh", process=False)
-    except Exception as error:  # trimesh passes on whatever its parsers raise
-        raise InputError(path, f"its materials cannot be read ({error})", "Export it again as GLB") from None
-    vertices = np.array(loaded.vertices, dtype=float)
-    faces = np.array(loaded.faces)
-    if not Mesh(vertices, faces).same_shape(plain):
-        raise InputError(path, "its materials cannot be read with all of its faces", "Export it again as GLB")
-    visual = loaded.visual
-    if visual.kind == "vertex":
-        return Mesh(vertices, faces, np.array(visual.vertex_colors[:, :3]))
-    if visual.kind != "texture":
-        return plain
-    image = getattr(visual.material, "baseColorTexture", None) or getattr(visual.material, "image", None)
-    if image is None or visual.uv is None:
-        color = np.array(visual.material.main_color[:3], dtype=np.uint8)
-        return Mesh(vertices, faces, np.tile(color, (len(vertices), 1)))
-    return Mesh(vertices, faces, uv=np.array(visual.uv), texture=np.array(image.convert("RGB")))
+        content = content.lower()
+        if b"endsolid" not in content[content.rfind(b"endfacet") :]:
+            raise ValueError("it has no `endsolid` line at its end")
+        facets = re.sub(rb"(?m)^\W*(end)?solid.*", b"", content)  # a name may be any word, in any encoding
+        declared = facets.count(b"endfacet")
+        content = b"solid\n" + facets + b"\nendsolid\n"
+    else:
+        declared = int.from_bytes(content[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
+        size = _STL_HEADER_BYTES + _STL_TRIANGLE_BYTES * declared
+        padding = content[size:]
+        if len(content) < size or (len(padding) % _STL_TRIANGLE_BYTES == 0 and padding.strip(b"\0")):
+            held = max(0, len(content) - _STL_HEADER_BYTES) // _STL_TRIANGLE_BYTES
+            raise ValueError(f"it declares {declared:,} triangles, and holds {held:,}")
+        content = content[:size]
+    if not declared:
+        return Mesh(np.empty((0, 3)), np.empty((0, 3), dtype=np.int64))
+    loaded = load_stl(io.BytesIO(content))
+    if len(loaded["faces"]) != declared:
+        raise ValueError(f"it has {declared:,} facets, and corners for {len(loaded['faces']):,}")
+    return Mesh(np.array(loaded["vertices"], dtype=float), np.array(loaded["faces"])).welded()

@@ -13,13 +13,13 @@ from . import ply
 from .linked_files import readable
 
 PREFERRED_SUFFIXES = (
-    *(".glb", ".gltf", ".obj", ".fbx", ".dae", ".ply", ".stl", ".step", ".stp"),
+    *(".glb", ".gltf", ".obj", ".fbx", ".dae", ".ply", ".stl", ".3mf", ".step", ".stp"),
     *(".usdz", ".usdc", ".usda", ".usd", ".blend"),
 )
 """All that is read. Of one model's files the earliest is taken: those that keep textures come first."""
 _NOT_READ = (
     *(".iges", ".igs", ".sldprt", ".sldasm", ".ipt", ".iam", ".catpart", ".prt", ".x_t"),
-    *(".f3d", ".fcstd", ".scad", ".3dm", ".skp", ".dwg", ".3mf", ".amf", ".3ds", ".max", ".ma", ".mb"),
+    *(".f3d", ".fcstd", ".scad", ".3dm", ".skp", ".dwg", ".amf", ".3ds", ".max", ".ma", ".mb"),
     *(".c4d", ".abc", ".off", ".wrl", ".x3d", ".drc", ".pcd", ".xyz", ".pts", ".las", ".e57"),
 )
 # Names that say nothing about a model, which is then called after its folder. The better file is earlier.
@@ -189,7 +189,7 @@ def _companions(files: list[Path]) -> dict[Path, str]:
 
 
 def _nothing_found(folder: Path, skipped: list[SkippedFile]) -> InputError:
-    cause = "it holds no PLY, OBJ, STL, STEP, glTF, FBX, USD, Collada or .blend model"
+    cause = "it holds no PLY, OBJ, STL, 3MF, STEP, glTF, FBX, USD, Collada or .blend model"
     for file in skipped[:_REASONS_SHOWN]:
         cause += f"; {file.path.relative_to(folder)}: {file.reason}"
     return InputError(folder, cause, "Give the folder that has the meshes")

@@ -1,28 +1,27 @@
-"""Saves the surface that Blender imports from a file. `io.mesh.blender_import` runs it: `-- FILE FOLDER`."""
+"""Converts a model that only Blender can read. `io.mesh.blender_import` runs it, also in a bare Blender."""
 
-import json
 import os
 import sys
 from pathlib import Path
 
 
-def main(path: Path, folder: Path) -> None:
+def main() -> None:
     sys.path.append(str(Path(__file__).resolve().parents[3]))
     import bpy
-    import numpy as np
 
-    from groundtrace.core.errors import GroundtraceError, error_to_json
-    from groundtrace.synth.blender.importers import imported_surface
+    from groundtrace.io.mesh.parts import encode_parts
+    from groundtrace.jobs.child_process import serve, shared_folder
+    from groundtrace.synth.blender.model_conversion import convert_model
 
-    bpy.ops.wm.read_factory_settings(use_empty=True)
-    try:
-        mesh = imported_surface(path)
-    except GroundtraceError as error:
-        (folder / "error.json").write_text(json.dumps(error_to_json(error)), encoding="ascii")
-    else:
-        np.savez(folder / "mesh.npz", vertices=mesh.vertices, faces=mesh.faces)
+    def convert(file: str) -> str:
+        bpy.ops.wm.read_factory_settings(use_empty=True)
+        result = shared_folder() / "parts.npz"
+        result.write_bytes(encode_parts(*convert_model(Path(file))))
+        return str(result)
+
+    serve({"convert": convert}, once=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[-2]), Path(sys.argv[-1]))
+    main()
     os._exit(0)  # the wheel can crash while the interpreter is torn down

@@ -1,34 +1,23 @@
-"""Blender's own importers, which keep materials and textures."""
+"""Blender's own importers: for scenery, for clips, and for the models that only Blender can read."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import bpy
-import numpy as np
 
 from ...core.errors import InputError
-from ...core.mesh import Mesh
-from ...core.poses import Floats, pose, transform
-from ...io.mesh.linked_files import find_linked
-from .meshes import GEOMETRY_TYPES, add_object, from_blender, render_time_shape, world_matrix
+from ...core.poses import pose
+from ...io.mesh.linked_files import find_linked, require_linked
+from .meshes import render_time_shape
 
 # Blender's importer turns glTF's y-up into z-up. Poses refer to the file's own axes, so that is undone.
 GLTF_FROM_BLENDER = pose([[1, 0, 0], [0, 0, 1], [0, -1, 0]])
-_GLTF = (".glb", ".gltf")
-
-
-_EXTENSION = "KHR_draco_mesh_compression"
-
-
-def model_from_blender(path: Path) -> Floats:
-    """(4, 4) from the world that `import_objects` imports into, to the frame that poses refer to."""
-    return GLTF_FROM_BLENDER if path.suffix.lower() in _GLTF else np.eye(4)
 
 
 def import_objects(path: Path) -> list[Any]:
-    """Imports a model, and returns the new objects by name. Only glTF keeps its bones and animation."""
+    """Imports a model, and returns the new objects by name. Only glTF keeps its animation."""
     objects_before = set(bpy.context.scene.objects)
     images_before = set(bpy.data.images)
     try:
@@ -36,28 +25,23 @@ def import_objects(path: Path) -> list[Any]:
     except RuntimeError as error:
         last_words = str(error).strip().partition("\nLocation:")[0].strip().rpartition("\n")[2]
         raise InputError(path, f"Blender cannot import it ({last_words})", "Export it again") from None
-    objects = sorted(set(bpy.context.scene.objects) - objects_before, key=lambda obj: obj.name)
-    if path.suffix.lower() not in (".obj", *_GLTF):
-        objects = _as_plain_meshes(objects)
-    _find_textures(set(bpy.data.images) - images_before, objects, path)
+    # A glTF file's other scenes arrive in collections that are excluded from the view layer.
+    bpy.context.view_layer.update()
+    objects = sorted(set(bpy.context.view_layer.objects) - objects_before, key=lambda obj: obj.name)
+    _find_textures(set(bpy.data.images) - images_before, path)
     return objects
 
 
 def _run_importer(path: Path) -> None:
     kind = path.suffix.lower()
-    if kind == ".obj":
-        from ...io.mesh.obj import write_clean_copy  # needs more than numpy; no bare Blender is given OBJ
-
-        with tempfile.TemporaryDirectory(prefix="groundtrace-") as folder:
-            copy = write_clean_copy(path, Path(folder))
-            bpy.ops.wm.obj_import(filepath=str(copy), forward_axis="Y", up_axis="Z", validate_meshes=True)
-    elif kind in _GLTF:
-        supply_decoder()
+    if kind in (".glb", ".gltf"):
+        _supply_draco_decoder(path)
         bpy.ops.import_scene.gltf(filepath=str(path), bone_heuristic="TEMPERANCE")
     elif kind == ".fbx":
         bpy.ops.import_scene.fbx(filepath=str(path), use_anim=False)
     elif kind == ".dae":
-        bpy.ops.wm.collada_import(filepath=str(path))
+        if "FINISHED" not in bpy.ops.wm.collada_import(filepath=str(path)):
+            raise RuntimeError("its Collada parser finds errors")
     elif kind == ".blend":
         bpy.data.scenes.remove(append_active_scene(path))
     else:
@@ -66,60 +50,19 @@ def _run_importer(path: Path) -> None:
         )
 
 
-def _as_plain_meshes(objects: list[Any]) -> list[Any]:
-    """Replaces the objects by one mesh object for each surface that they render, instances included."""
-    graph = bpy.context.evaluated_depsgraph_get()
-    owners = set(objects)
-    parts = []
-    for instance in graph.object_instances:
-        owner = (instance.parent or instance.object).original
-        # Blender lists a curve twice: as itself, and as an instance of the mesh that it evaluates to.
-        is_surface = instance.object.type == "MESH" and owner.type in (*GEOMETRY_TYPES, "EMPTY")
-        if is_surface and owner in owners and not owner.hide_render and instance.show_self:
-            data = bpy.data.meshes.new_from_object(instance.object)
-            parts.append((owner.name, data, np.array(instance.matrix_world)))
-    bpy.data.batch_remove(objects)
-    for _, data, world_from_part in parts:
-        # Into the mesh, since an object cannot hold the shear that a scaled parent gives it.
-        data.transform(world_from_part.T.tolist())
-        if np.linalg.det(world_from_part) < 0:
-            data.flip_normals()
-    return [add_object(name, data, np.eye(4)) for name, data, _ in parts]
-
-
-def _find_textures(images: Iterable[Any], objects: list[Any], path: Path) -> None:
-    """Points each image that the objects use at its file. Blender renders a missing one in magenta."""
-    materials = {slot.material for obj in objects for slot in obj.material_slots if slot.material}
-    nodes = [node for material in materials if material.node_tree for node in material.node_tree.nodes]
-    used = {node.image for node in nodes if node.type == "TEX_IMAGE" and node.outputs["Color"].is_linked}
+def _find_textures(images: Iterable[Any], path: Path) -> None:
+    """Points each image that a material uses at its file. Blender renders a missing one in magenta."""
+    trees = [material.node_tree for material in bpy.data.materials if material.users and material.node_tree]
+    trees += [group for group in bpy.data.node_groups if group.users]
+    nodes = [node for tree in trees for node in tree.nodes if node.type == "TEX_IMAGE"]
+    used = {node.image for node in nodes if any(output.is_linked for output in node.outputs)}
     for image in used.intersection(images):
         if image.source != "FILE" or image.packed_file:
             continue
         named = bpy.path.abspath(image.filepath, library=image.library)
-        found = find_linked(named, path.parent)
-        if found is None:
-            raise InputError(path, f"the texture {named} does not exist", "Put it beside this file")
+        found = find_linked(named, path.parent) or require_linked(PureWindowsPath(named).name, path)
         if found != Path(named):
             image.filepath = str(found)
-
-
-def imported_surface(path: Path) -> Mesh:
-    """Imports a model, and returns all its triangles in the frame that poses refer to."""
-    objects = [obj for obj in import_objects(path) if obj.type == "MESH"]
-    graph = bpy.context.evaluated_depsgraph_get()
-    vertices = []
-    faces = []
-    vertex_count = 0
-    for evaluated in (obj.evaluated_get(graph) for obj in objects):
-        if mesh := from_blender(evaluated):
-            model_from_part = model_from_blender(path) @ world_matrix(evaluated)
-            is_mirrored = np.linalg.det(model_from_part) < 0
-            vertices.append(transform(model_from_part, mesh.vertices))
-            faces.append(vertex_count + (mesh.faces[:, ::-1] if is_mirrored else mesh.faces))
-            vertex_count += len(mesh.vertices)
-    if not faces:
-        raise InputError(path, "Blender finds no surface in it", "Check that it opens, and export it again")
-    return Mesh(np.concatenate(vertices), np.concatenate(faces))
 
 
 def append_active_scene(path: str | Path) -> Any:
@@ -163,30 +106,28 @@ def _rendered_objects(layer: Any) -> Iterator[Any]:
             yield from _rendered_objects(child)
 
 
-def supply_decoder() -> None:
+def _supply_draco_decoder(path: Path) -> None:
     """Has Blender's glTF importer use DracoPy, unless it has its own library."""
     from io_scene_gltf2.blender.imp import gltf2_blender_mesh
     from io_scene_gltf2.io.com.gltf2_io_draco_compression_extension import dll_exists
 
     if not dll_exists(quiet=True):
-        gltf2_blender_mesh.decode_primitive = _decode_primitive
+        gltf2_blender_mesh.decode_primitive = partial(_decode_primitive, path)
 
 
-def _decode_primitive(gltf: Any, primitive: Any) -> None:
+def _decode_primitive(path: Path, gltf: Any, primitive: Any) -> None:
     """Gives each of the primitive's accessors a buffer of its own, which holds the decoded values."""
-    import DracoPy
     from io_scene_gltf2.io.com.gltf2_io import BufferView
     from io_scene_gltf2.io.com.gltf2_io_constants import ComponentType
     from io_scene_gltf2.io.imp.gltf2_io_binary import BinaryData
 
-    compressed = primitive.extensions[_EXTENSION]
-    decoded = DracoPy.decode(bytes(BinaryData.get_buffer_view(gltf, compressed["bufferView"])))
-    values_by_accessor = {primitive.indices: decoded.faces.ravel()}
-    for name, unique_id in compressed["attributes"].items():
-        values_by_accessor[primitive.attributes[name]] = decoded.get_attribute_by_unique_id(unique_id)["data"]
+    from ...io.mesh.gltf import DRACO, decode_draco  # needs Pillow, which a bare Blender lacks
 
-    for index, values in values_by_accessor.items():
-        accessor = gltf.data.accessors[index]
+    compressed = primitive.extensions[DRACO]
+    content = bytes(BinaryData.get_buffer_view(gltf, compressed["bufferView"]))
+    accessors = primitive.attributes | {"indices": primitive.indices}
+    for name, values in decode_draco(content, compressed["attributes"], path).items():
+        accessor = gltf.data.accessors[accessors[name]]
         content = values.astype(ComponentType.to_numpy_dtype(accessor.component_type)).tobytes()
         buffer = max([len(gltf.data.buffers), *gltf.buffers]) + 1
         gltf.buffers[buffer] = content

@@ -225,16 +225,7 @@ def _source(
 
 def _color_files(file: Path) -> list[Path]:
     """An OBJ's material files and colour textures, which count towards its hash."""
-    if file.suffix.lower() != ".obj":
-        return []
-    materials = obj.read_materials(file)
-    if materials.missing:
-        warnings.warn(
-            f"{file} is rendered without {', '.join(materials.missing)}, which could not be found.",
-            GroundtraceWarning,
-            stacklevel=2,
-        )
-    return materials.color_files
+    return obj.linked_files(file)[0] if file.suffix.lower() == ".obj" else []
 
 
 def _bop_symmetries(symmetries: list[Symmetry]) -> dict[str, Any]:
