@@ -88,8 +88,9 @@ def test_the_zip_has_a_wheel_for_whatever_the_panel_can_import(extension_zip):
         wheels = [zipfile.ZipFile(archive.open(name)) for name in archive.namelist() if name.endswith(".whl")]
         bundled = {Path(file).parts[0].removesuffix(".py") for wheel in wheels for file in wheel.namelist()}
     in_blender = {"bpy", "blf", "mathutils", "_cycles", "numpy"}
-    for_no_job_of_the_panel = {"av", "cascadio", "fast_simplification"}  # videos, STEP files, models_eval
-    assert outside - bundled - in_blender == for_no_job_of_the_panel
+    for_no_job_of_the_panel = {"av", "fast_simplification"}  # videos and models_eval
+    refused_without = {"OCP", "lib3mf", "DracoPy", "pillow_heif", "cv2"}  # a message names what is missing
+    assert outside - bundled - in_blender - refused_without == for_no_job_of_the_panel
 
 
 def test_regenerating_writes_what_the_command_line_writes(blender, tmp_path):

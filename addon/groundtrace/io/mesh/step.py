@@ -93,7 +93,8 @@ def _convert(files: dict[Path, bytes], path: Path) -> list[Part]:
     while leaves.More():
         node = leaves.Current()
         attribute = TDataStd_Name()
-        node.RefLabel.FindAttribute(TDataStd_Name.GetID_s(), attribute)
+        if node.RefLabel.IsAttribute(TDataStd_Name.GetID_s()):  # finding one that is not there crashes
+            node.RefLabel.FindAttribute(TDataStd_Name.GetID_s(), attribute)
         name = attribute.Get().ToExtString().strip() or "body"
         placement = node.Location.Transformation()
         model_from_part = np.eye(4)
