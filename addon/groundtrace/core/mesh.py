@@ -365,9 +365,7 @@ def scaled_normal_map(pixels: Pixels, strength: float) -> Pixels:
     """A normal map whose slopes are `strength` times as steep."""
     if strength == 1:
         return pixels
-    normals: Floats = (pixels.astype(np.float32) / 127.5 - 1) * np.array(
-        [strength, strength, 1], dtype=np.float32
-    )
+    normals = np.asarray(pixels / 127.5 - 1, dtype=np.float32) * (strength, strength, 1)
     normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), _TINY)
     return np.rint(127.5 * (normals + 1)).astype(np.uint8)
 

@@ -147,10 +147,7 @@ def _bodies(
     node: Any, faces_read: set[Any], materials: dict[tuple[float, ...], Material], where: str
 ) -> Iterator[Mesh]:
     """Each solid of one part in its own frame, and then its other faces as one more."""
-    from OCP.Bnd import Bnd_Box
-    from OCP.BRepBndLib import BRepBndLib
     from OCP.BRepGProp import BRepGProp
-    from OCP.BRepMesh import BRepMesh_IncrementalMesh
     from OCP.GProp import GProp_GProps
     from OCP.RWMesh import RWMesh_FaceIterator
     from OCP.TopAbs import TopAbs_FACE, TopAbs_SOLID
@@ -160,9 +157,7 @@ def _bodies(
     shape = XCAFDoc_ShapeTool.GetShape_s(node.RefLabel).Located(TopLoc_Location())
     if not any(_shapes_in(shape, TopAbs_FACE)):
         return
-    box = Bnd_Box()
-    BRepBndLib.AddOptimal_s(shape, box, False)
-    BRepMesh_IncrementalMesh(shape, _CHORD_SHARE * box.SquareExtent() ** 0.5, False, _CHORD_ANGLE_RAD)
+    _tessellate(shape)
     solids = list(_shapes_in(shape, TopAbs_SOLID))
     solid_of = {hash(face): n for n, solid in enumerate(solids) for face in _shapes_in(solid, TopAbs_FACE)}
 
@@ -187,6 +182,28 @@ def _bodies(
         cause = f"its triangles cover {area / exact_area.Mass():.0%} of its faces, so some are damaged"
         raise InputError(where, cause, _REMEDY)
     yield from map(_stitched, patches.values())
+
+
+def _tessellate(shape: Any) -> None:
+    from OCP.Bnd import Bnd_Box
+    from OCP.BRep import BRep_Builder, BRep_Tool
+    from OCP.BRepBndLib import BRepBndLib
+    from OCP.BRepBuilderAPI import BRepBuilderAPI_NurbsConvert
+    from OCP.BRepMesh import BRepMesh_IncrementalMesh
+    from OCP.TopAbs import TopAbs_FACE
+    from OCP.TopLoc import TopLoc_Location
+    from OCP.TopoDS import TopoDS
+
+    box = Bnd_Box()
+    BRepBndLib.AddOptimal_s(shape, box, False)
+    chord = _CHORD_SHARE * box.SquareExtent() ** 0.5
+    BRepMesh_IncrementalMesh(shape, chord, False, _CHORD_ANGLE_RAD)
+    for face in map(TopoDS.Face, _shapes_in(shape, TopAbs_FACE)):
+        if BRep_Tool.Triangulation_s(face, TopLoc_Location()) is None:
+            # The mesher gives up on a cone whose seam has a rounding error, but not on the same as NURBS.
+            twin = TopoDS.Face(BRepBuilderAPI_NurbsConvert(face.Located(TopLoc_Location()), True).Shape())
+            BRepMesh_IncrementalMesh(twin, chord, False, _CHORD_ANGLE_RAD)
+            BRep_Builder().UpdateFace(face, BRep_Tool.Triangulation_s(twin, TopLoc_Location()))
 
 
 def _shapes_in(shape: Any, kind: Any) -> Iterator[Any]:
