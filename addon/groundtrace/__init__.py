@@ -28,12 +28,17 @@ if TYPE_CHECKING:
     from .tools.check.run import check as check
     from .tools.compare.run import compare as compare
     from .tools.edit_dataset import undo as undo
+    from .tools.import_captures import import_captures as import_captures
     from .tools.options import (
         AnnotateOptions as AnnotateOptions,
         CheckOptions as CheckOptions,
+        ImportOptions as ImportOptions,
+        PoseOptions as PoseOptions,
         RepairOptions as RepairOptions,
     )
     from .tools.prepare_models import ModelsOptions as ModelsOptions, survey_models as survey_models
+    from .tools.propagate import propagate as propagate
+    from .tools.refine import refine as refine
     from .tools.repair.run import repair as repair
     from .tools.report.run import report as report
     from .tools.score.run import ScoreOptions as ScoreOptions, score as score
@@ -43,7 +48,10 @@ _HOMES = {
     "tools.check.run": ["check"],
     "tools.compare.run": ["compare"],
     "tools.repair.run": ["repair"],
-    "tools.options": ["AnnotateOptions", "CheckOptions", "RepairOptions"],
+    "tools.options": ["AnnotateOptions", "CheckOptions", "ImportOptions", "PoseOptions", "RepairOptions"],
+    "tools.import_captures": ["import_captures"],
+    "tools.propagate": ["propagate"],
+    "tools.refine": ["refine"],
     "tools.prepare_models": ["ModelsOptions", "survey_models"],
     "tools.report.run": ["report"],
     "tools.score.run": ["ScoreOptions", "score"],

@@ -19,6 +19,7 @@ MODULES = {
     "deep_check": "poses",
     "deep_memory": "poses",
     "pose_errors": "poses",
+    "refine": "poses",
     "preview": "reporting",
     "reading": "reading",
     "write_bop": "own_scripts",

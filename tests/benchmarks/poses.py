@@ -1,5 +1,6 @@
 """The smallest errors of a pose that the depth gives away, and what the test adds to `check --deep`."""
 
+import shutil
 import time
 from unittest import mock
 
@@ -12,7 +13,7 @@ from groundtrace.datasets.pose_check import fit_to_depth
 from groundtrace.tools.check import bop, deep
 from groundtrace.verification.pose_check import DepthFit
 from support.commands import GROUNDTRACE
-from support.depth import fit_with_pose, perturbed
+from support.depth import add_errors_mm, disturb_poses, fit_with_pose, perturbed
 from support.paths import DATA, LMO
 
 from .measuring import measure
@@ -82,3 +83,32 @@ def deep_memory(work):
     groundtrace.annotate(root, in_place=True, workers=1)
     measured = measure([*GROUNDTRACE, "check", root, "--deep", "--workers", 1], watch_memory=True)
     print(f"  {measured.largest_process_mb:.0f} MB")
+
+
+def refine(work):
+    """LM-O's real frame, from starts that are all 15 mm and 10 degrees off."""
+    if not LMO.is_dir():
+        print("Refinement: skipped, as GROUNDTRACE_LMO names no folder.")
+        return
+    options = groundtrace.PoseOptions(include_test=True, models=LMO / "models")  # read once, as in a long run
+    (published,) = groundtrace.open_dataset(LMO)
+    rng = np.random.default_rng(0)
+    errors_mm, seconds = [], []
+    for start in range(20):
+        rough = shutil.copytree(LMO, work / str(start))
+        disturb_poses(rough / "test" / "000002", rng, np.radians(10), 0.015)
+        (before,) = groundtrace.open_dataset(rough, models=LMO / "models")
+        before_mm = add_errors_mm(before, published)
+        started = time.perf_counter()
+        groundtrace.refine(rough, in_place=True, options=options, workers=1)
+        seconds.append((time.perf_counter() - started) / len(published.instances))
+        errors_mm.append(
+            [before_mm, add_errors_mm(groundtrace.open_dataset(rough, models=LMO / "models")[0], published)]
+        )
+    before_mm, after_mm = np.swapaxes(errors_mm, 0, 1)
+    print(f"Refinement on LM-O: {np.median(seconds):.2f} s an object, with labelling")
+    for instance, began, ended in zip(published.instances, before_mm.T, after_mm.T, strict=True):
+        print(
+            f"  object {instance.obj_id}: ADD {began.mean():.1f} mm at first, at most {ended.max():.1f} mm"
+            f" afterwards; further off in {np.count_nonzero(ended > began)} of {len(began)} starts"
+        )

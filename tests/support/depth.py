@@ -48,3 +48,23 @@ def edit_cameras(scene, **values):
     with editing(scene / "scene_camera.json") as cameras:
         for camera in cameras.values():
             camera.update(values)
+
+
+def disturb_poses(scene, rng, turn_rad, move_m):
+    def change(R, t):
+        pose = perturbed(np.column_stack([R, t]), rng, turn_rad, 1000 * move_m)
+        return pose[:, :3], pose[:, 3]
+
+    edit_poses(scene, change)
+
+
+def add_errors_mm(image, truth):
+    """For each instance, the mean distance between its vertices in the two images."""
+    errors_mm = []
+    for one, other in zip(image.instances, truth.instances, strict=True):
+        difference = (one.camera_from_model - other.camera_from_model)[:3]
+        errors_mm.append(
+            1000
+            * np.linalg.norm(other.mesh_m.vertices @ difference[:, :3].T + difference[:, 3], axis=1).mean()
+        )
+    return np.array(errors_mm)

@@ -15,9 +15,11 @@ from groundtrace.datasets.image import Image
 from groundtrace.jobs.journal import edit_in_place
 from groundtrace.jobs.pool import IN_THIS_PROCESS
 from groundtrace.labelling.options import LabelOptions
-from groundtrace.tools.edit_poses import PoseMove, move_poses
-from groundtrace.tools.options import AnnotateOptions
+from groundtrace.tools.edit_poses import PoseEdit, edit_scene
+from groundtrace.tools.options import PoseOptions
 
+from .captures import capture_scene
+from .commands import run
 from .datasets import HEIGHT, WIDTH, K, at, editing, write_scene
 from .depth import edit_poses
 
@@ -59,10 +61,29 @@ def one_box(root):
     write_scene(root, [[at(-100, 0, 500)]])
 
 
-def save_a_moved_pose(root):
+def one_view_placed(root):
+    made = capture_scene(root.with_name("captured"), ["mug"], views=2, width=200, sensor=None)
+    rough = made.estimates(
+        made.folder / "rough.csv", {(0, 1): pose(np.eye(3), (0.003, 0, 0)) @ made.truth(0, 1)}
+    )
+    run(
+        "import",
+        *made.arguments,
+        "--camera-poses",
+        made.folder / "poses.json",
+        "--poses",
+        rough,
+        "--out",
+        root,
+    )
+
+
+def replace_an_object(root):
     before, after = (pose(np.eye(3), (x, 0, 0.5)) for x in (-0.1, -0.09))
     (stream,) = find_dataset(Path(root)).streams
-    move_poses(stream, 0, [PoseMove(0, 1, before, after)], AnnotateOptions())
+    with edit_scene(stream, "save-poses", "one edit", PoseOptions()) as scene:
+        if scene:
+            scene.apply(0, [PoseEdit(0, 1, before, None), PoseEdit(-1, 2, None, after)])
 
 
 def append_a_frame(root):
@@ -87,7 +108,9 @@ IN_PLACE_JOBS = {
         Job(transposed, TRANSPOSE),
         Job(transposed_without_models, TRANSPOSE),
     ],
-    "tools/edit_poses.py": [Job(one_box, ["support.in_place_jobs:save_a_moved_pose", "{}"])],
+    "tools/refine.py": [Job(one_view_placed, ["refine", "{}", "--in-place"])],
+    "tools/propagate.py": [Job(one_view_placed, ["propagate", "{}", "--from", "0/0", "--in-place"])],
+    "tools/edit_poses.py": [Job(one_box, ["support.in_place_jobs:replace_an_object", "{}"])],
     "frontends/bproc/bop_writer.py": [
         Job(one_box, ["support.in_place_jobs:append_a_frame", "{}"], is_undoable=False)
     ],

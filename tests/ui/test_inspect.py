@@ -11,9 +11,7 @@ from support.commands import error_codes, run
 from ui.datasets import SCENE, copy_of, edit_json, pose_counts, with_pose_outside
 from ui.remote import MODULE, BlenderError, files_in
 
-pytestmark = pytest.mark.blender
-
-pytestmark = pytest.mark.usefixtures("inspector")
+pytestmark = [pytest.mark.blender, pytest.mark.usefixtures("inspector")]
 
 
 @pytest.fixture

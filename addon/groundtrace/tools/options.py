@@ -1,11 +1,15 @@
-"""The options of annotate, check and repair. Blender reads them as it starts, so import little here."""
+"""The options of the tools that the panel runs too. Blender reads them as it starts, so import little."""
 
 from dataclasses import dataclass
+from os import PathLike
 from typing import Literal
 
-from ..core.options import option
+from ..core.errors import InputError
+from ..core.messages import flag
+from ..core.options import Options, option
+from ..core.poses import Unit
 from ..datasets.options import ReadOptions
-from ..labelling.options import DROPS, Drop, LabelOptions, margin_option
+from ..labelling.options import DROPS, Drop, LabelOptions, MaskOptions, margin_option
 
 Convention = Literal[
     "transposed",
@@ -21,10 +25,14 @@ Convention = Literal[
 
 
 @dataclass(frozen=True, kw_only=True)
-class EditOptions(ReadOptions):
+class ChangeOptions(ReadOptions):
     include_test: bool = option(
         False, "change test splits too, whose scores then differ from others'", label="Include Test Splits"
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditOptions(ChangeOptions):
     trust_poses: bool = option(False, "do not verify the poses against the depth or the boxes")
 
 
@@ -95,3 +103,103 @@ class RepairOptions(EditOptions):
     margin_px: int = margin_option()
     convention: Convention | None = option(None, "undo this mistake, as check names it, and nothing else")
     open_masks: bool = option(False, "open every mask, even in a dataset of over 1,000 images")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoseOptions(MaskOptions, ChangeOptions):
+    """The options of `refine` and `propagate`.
+
+    Args:
+        profile, delta_mm: As for `annotate`, in a scene whose log does not say how its masks were made.
+        include_test: Whether a benchmark's test splits are changed too.
+        selection, models, model_unit, pose_unit: As for `open_dataset`.
+
+    Raises:
+        InputError: If a value is unknown or out of range.
+
+    Example:
+        >>> options = groundtrace.PoseOptions(include_test=True)
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions(Options):
+    """The options of `import_captures`.
+
+    Args:
+        units: The unit of the models whose format has none.
+        symmetries: Whether to find the symmetries of models that are no BOP models yet.
+        depth_scale_mm: The millimetres in one unit of the depth files. By default the calibration's, or 1.
+        camera_poses: JSON of `{"STEM": 4x4}`, each `world_from_camera` in metres, or COLMAP's `images.txt`.
+        colmap_scale: The metres in one unit of COLMAP's model.
+        board: The squares across and down of a ChArUco board in the images, which gives the camera poses.
+        square_mm, marker_mm, dictionary: The board's squares, its markers, and their bits.
+        poses: An estimator's results in BOP's CSV, as first guesses.
+        min_score: Estimates with a lower score are left out.
+
+    Raises:
+        InputError: If a value is out of range, or an option lacks the one that it belongs to.
+
+    Example:
+        >>> options = groundtrace.ImportOptions(units="mm", board=(10, 7), square_mm=40)
+    """
+
+    units: Unit | None = option(None, "the unit of the models whose format has none", label="Model Unit")
+    symmetries: bool = option(True, "find the symmetries of models that are no BOP models yet")
+    depth_scale_mm: float | None = option(
+        None,
+        "the millimetres in one unit of the depth files (default: the calibration's, or else 1)",
+        flag="depth-scale",
+        metavar="MM",
+        at_least=1e-6,
+    )
+    camera_poses: str | PathLike[str] | None = option(
+        None, "JSON of each image's world_from_camera in metres, or COLMAP's images.txt", metavar="FILE"
+    )
+    colmap_scale: float | None = option(
+        None, "the metres in one unit of COLMAP's model", metavar="M", label="COLMAP Scale", at_least=1e-9
+    )
+    board: tuple[int, int] | None = option(
+        None,
+        "take camera poses from a ChArUco board of so many squares across and down",
+        metavar="COLUMNSxROWS",
+        separator="x",
+        at_least=3,
+        at_most=44,
+    )
+    square_mm: float | None = option(
+        None, "the side of the board's squares", metavar="MM", label="Square (mm)", at_least=0.1
+    )
+    marker_mm: float | None = option(
+        None,
+        "the side of its markers (default: 3/4 of a square)",
+        metavar="MM",
+        label="Marker (mm)",
+        at_least=0.1,
+    )
+    dictionary: Literal["4x4", "5x5", "6x6", "7x7"] | None = option(
+        None, "the bits of its markers (default: whichever are found)"
+    )
+    poses: str | PathLike[str] | None = option(
+        None, "an estimator's results in BOP's CSV, as first guesses", metavar="FILE", label="Estimates"
+    )
+    min_score: float | None = option(None, "leave out the estimates with a lower score")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        needs = {
+            "colmap_scale": "camera_poses",
+            "board": "square_mm",
+            "square_mm": "board",
+            "marker_mm": "board",
+            "dictionary": "board",
+            "min_score": "poses",
+        }
+        for name, other in needs.items():
+            if getattr(self, name) is not None and getattr(self, other) is None:
+                own, lacking = (flag(one.replace("_", "-")) for one in (name, other))
+                raise InputError(own, "it means nothing alone", "Give " + lacking + " too")
+        if self.board and self.camera_poses:
+            raise InputError(flag("board"), flag("camera-poses") + " gives the camera poses too", "Give one")
+        if self.marker_mm and self.square_mm and self.marker_mm >= self.square_mm:
+            raise InputError(flag("marker-mm"), "a marker is smaller than its square", "Measure the board")

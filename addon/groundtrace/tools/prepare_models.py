@@ -37,6 +37,7 @@ class ModelsOptions(Options):
         units: The unit of the files whose format has none.
         tolerance: How far a symmetry may move the surface, as a share of the diameter.
         texture: Whether a symmetry must keep the colours too.
+        symmetries: Whether to search for symmetries.
         out: A new folder to write the models to, as BOP lays them out.
         keep_origin: Whether the written models stay where they are, rather than being centred.
 
@@ -56,6 +57,7 @@ class ModelsOptions(Options):
         at_most=TOLERANCE_RANGE[1],
     )
     texture: bool = option(False, "count only the symmetries that keep the colours too")
+    symmetries: bool = option(True, "search for symmetries")
     out: str | PathLike[str] | None = option(
         None, "write a BOP models folder: in millimetres, centred, with symmetries", metavar="DIR"
     )
@@ -219,8 +221,6 @@ def _survey_each(
 
 
 def _survey_one(task: _ModelTask) -> _ModelOutcome:
-    from ..models.symmetry_search import find_symmetries  # loads scipy, which `--help` does not need
-
     path = task.file.path
     options = task.options
     mesh = read_mesh(path, appearance=options.texture or bool(task.staging))
@@ -231,7 +231,11 @@ def _survey_one(task: _ModelTask) -> _ModelOutcome:
         notes.append(f"no colours were read from {path}, so only its shape was compared")
     if options.units and task.units != options.units:
         notes.append(f"{path} is read in {task.units}, which its format fixes")
-    found = find_symmetries(mesh, options.tolerance, texture=options.texture)
+    found = Symmetries()
+    if options.symmetries:
+        from ..models.symmetry_search import find_symmetries  # loads scipy, which the Blender extension lacks
+
+        found = find_symmetries(mesh, options.tolerance, texture=options.texture)
     faults = list(false_symmetries(mesh, task.declared))
     facts = ModelFacts(
         file=str(path),
@@ -257,10 +261,10 @@ def _survey_one(task: _ModelTask) -> _ModelOutcome:
 
 
 def _tested(mesh: Mesh, declared: Symmetries, options: ModelsOptions) -> list[DeclaredSymmetry]:
+    if not declared or not options.symmetries:
+        return []
     from ..models.surface_distance import SampledSurface
 
-    if not declared:
-        return []
     surface = SampledSurface(mesh, texture=options.texture)
     tested = []
     for name, motions in declared.in_frame(np.linalg.inv(surface.model_from_unit)).named_motions(

@@ -19,9 +19,12 @@ COMMANDS = {
     "models": "Show each model's size, origin and symmetries, and prepare a BOP models folder.",
     "export": "Derive a dataset from a run, a dump or a BOP dataset, without Blender.",
     "annotate": "Regenerate the masks, gt_info and COCO files of any BOP dataset.",
+    "import": "Turn real captures, with or without depth, into a BOP dataset that can be labelled.",
+    "refine": "Fit a BOP dataset's poses to its depth images.",
+    "propagate": "Carry one view's objects to the other views of a still scene, and label them.",
     "check": "Say what is wrong with a dataset or a dump, and why. Never writes.",
     "repair": "Bring a BOP dataset's files back into agreement.",
-    "undo": "Take back the latest in-place annotate or repair.",
+    "undo": "Take back the latest change in place.",
     "compare": "Compare two BOP datasets, and tell expected differences from the rest.",
     "trace": "Follow one label back to its actor, spawn decision and seed.",
     "report": "Write one HTML page on a dump, a BOP dataset or a track sample.",
@@ -54,7 +57,8 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
             allow_abbrev=False,
         )
         if name == chosen:
-            module = importlib.import_module(f".commands.{name.replace('-', '_')}", __name__)
+            stem = "import_captures" if name == "import" else name.replace("-", "_")  # a keyword of Python's
+            module = importlib.import_module(f".commands.{stem}", __name__)
             command.set_defaults(run=module.run, words=words)
             module.add_arguments(command)
     return parser

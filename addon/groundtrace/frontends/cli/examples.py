@@ -35,6 +35,14 @@ EXAMPLES = {
         "annotate lm --out lm_exact": "write a copy with new masks",
         "annotate lm --in-place": "change the dataset; undo takes it back",
     },
+    "import": {
+        "import captures --camera camera.yaml --models run/bop/models --out real": "with the run's ids",
+        "import captures --camera camera.yaml --models models --board 10x7 --square-mm 40 --out real": (
+            "with camera poses from a ChArUco board"
+        ),
+    },
+    "refine": {"refine real --in-place": "fit rough poses to the depth; undo takes it back"},
+    "propagate": {"propagate real --from 0/3 --in-place": "label scene 0 from its image 3"},
     "check": {
         "check lm": "the quick check",
         "check lm --deep --json": "open every file, and print all findings",

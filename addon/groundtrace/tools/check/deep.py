@@ -20,6 +20,7 @@ from ...io.images import read_channel, require_decodable
 from ...labelling.masks import InstanceMasks
 from ...labelling.options import MaskOptions
 from ...verification.pose_check import DepthFit
+from ...verification.pose_error import measure_errors
 from ...verification.rendered_surfaces import RenderedSurface
 from ..diagnose.mask_profile import FEWEST_MISSED_PX, fit_profile, is_another_shape, shift_px
 from ..findings import Finding, finding
@@ -229,6 +230,9 @@ def _shows_the_hidden(stored: Mask, *drawings: InstanceMasks) -> bool:
 def _compare_with_depth(image: Image, facts: PixelFacts, note: Note) -> list[DepthFit]:
     surfaces = surfaces_of(image)
     fits = fit_instances(image, surfaces)
+    errors = measure_errors(list(surfaces.values()), [fits[place] for place in surfaces])
+    for place, error in zip(surfaces, errors, strict=True):
+        fits[place] = error.fit
     facts.depth.count(fits)
     for index, fit in enumerate(fits):
         if fit.verdict == "wrong":

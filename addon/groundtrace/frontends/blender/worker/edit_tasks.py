@@ -18,8 +18,8 @@ from ....formats.options import ExportOptions
 from ....jobs.progress import Progress
 from ....tools import edit_dataset
 from ....tools.annotate import annotate
-from ....tools.edit_poses import PoseMove, move_poses
-from ....tools.options import AnnotateOptions, EditOptions, RepairOptions
+from ....tools.edit_poses import PoseEdit, edit_scene
+from ....tools.options import AnnotateOptions, EditOptions, PoseOptions, RepairOptions
 from ....tools.repair import run as repairing
 from ....verification.pose_check import DepthFit
 from ...messages import repair_steps
@@ -165,7 +165,9 @@ def save_poses(moves: list[dict[str, Any]], progress: Progress, **properties: An
         offer = {"text": "Save All the Same", "operator": "save_poses", "properties": {"include_test": True}}
         return Outcome("This image is in a test split.", [why], "failed", offer=offer)
     progress("Labelling", 0, 0)
-    move_poses(stream, address.image, list(map(_pose_move, moves)), options)
+    with edit_scene(stream, "save-poses", moves, options_from_properties(PoseOptions, properties)) as scene:
+        if scene:
+            scene.apply(address.image, list(map(_pose_move, moves)))
     details = []
     if stream.root.parent.joinpath("dump").is_dir():
         details.append("They are in the run's BOP dataset. Exports from its dump keep the rendered poses.")
@@ -200,5 +202,5 @@ def _worded(fit: DepthFit) -> dict[str, str]:
     }
 
 
-def _pose_move(move: dict[str, Any]) -> PoseMove:
-    return PoseMove(move["index"], move["obj_id"], np.array(move["before"]), np.array(move["after"]))
+def _pose_move(move: dict[str, Any]) -> PoseEdit:
+    return PoseEdit(move["index"], move["obj_id"], np.array(move["before"]), np.array(move["after"]))
