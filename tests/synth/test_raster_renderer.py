@@ -5,12 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import trimesh
+from scipy.ndimage import center_of_mass
 
 from groundtrace.core import mesh as meshes
 from groundtrace.core.camera import Camera
 from groundtrace.core.color import to_linear
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import look_at, pose, transform
+from groundtrace.labelling.masks import masks_from_depth
+from groundtrace.labelling.options import PROFILES
+from groundtrace.labelling.rasterizer import PosedMesh
 from groundtrace.synth.render.raster.renderer import RasterRenderer
 from groundtrace.synth.scene.scene import (
     BoxProjection,
@@ -229,3 +233,34 @@ def test_a_view_does_not_depend_on_the_views_before_it(renderer):
     again = render(renderer, dressed, lights, World())
     assert np.array_equal(first.light, again.light)
     assert np.array_equal(first.identity, again.identity)
+
+
+def test_silhouettes_hold_the_hidden_parts_and_equal_the_mask_passes(renderer):
+    rng = np.random.default_rng(0)
+    mesh = ball(0.15)
+    in_a_heap = [placed(mesh, rng.uniform(-0.1, 0.1, 3), identity) for identity in range(1, 11)]
+    hidden = placed(ball(0.05), (0, 0, -0.5), 11)
+    apart = placed(mesh, (0.6, 0, 0), 12)
+    truncated = placed(mesh, (-0.9, 0, 0), 13)
+    actors = [hidden, apart, truncated, *in_a_heap]
+    rendering = render(renderer, [(actor, MATTE) for actor in actors])
+
+    assert sorted(rendering.silhouettes) == [1, 2, 3, 4, 5, 6, 7, 11, 12]  # 8 bits for the 11 that overlap
+    assert 11 not in rendering.identity
+    posed = [PosedMesh(actor.mesh, np.linalg.inv(FROM_ABOVE) @ actor.world_from_model) for actor in actors]
+    for actor, masks in zip(actors, masks_from_depth(posed, CAMERA, None, PROFILES["exact"], 0), strict=True):
+        if found := rendering.silhouettes.get(actor.identity):
+            assert found.count > 10
+            assert np.array_equal(found.over(CAMERA.image), masks.full.over(CAMERA.image))
+
+
+def test_supersampling_smooths_edges_and_leaves_the_labels(renderer):
+    view = View(CAMERA, FROM_ABOVE, Look((GLOWING,), (), NIGHT))
+    scene = Scene(0, (placed(replace(ball(0.4), materials=(meshes.Material(),)), identity=1),), (view,))
+    plain = renderer.render(scene, view)
+    smooth = renderer.render(scene, view, supersample=True)
+    assert np.unique(plain.light.round(2)).tolist() == [0, 1]
+    assert np.unique(smooth.light.round(2)).tolist() == [0, 0.25, 0.5, 0.75, 1]
+    assert center_of_mass(smooth.light[..., 0]) == pytest.approx((CAMERA.cy, CAMERA.cx), abs=0.02)
+    assert np.array_equal(plain.depth_m, smooth.depth_m)
+    assert smooth.silhouettes[1].count == np.count_nonzero(plain.identity)

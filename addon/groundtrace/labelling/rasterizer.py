@@ -3,7 +3,7 @@
 import ctypes
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from ..core.mesh import Mesh
 from ..core.poses import Floats
 from .culling import RasterMesh
 from .forked_process import claim_driver
-from .gl_context import gl_functions, open_context
+from .gl_context import compile_program, gl_functions, new_name, open_context
 from .options import Profile
 
 ATLAS_PX = 2048
@@ -34,12 +34,31 @@ _MOST_SPARE_ROWS = 512
 _FEWEST_CULLED_FACES = 2000
 _FEWEST_CULLED_FACES_PER_PX = 1.5
 
-# The clip-space z is the constant -near, which clips at the near plane and nowhere else.
-_VERTEX_SHADER = b"""#version 330 core
-layout(location = 0) in vec3 position;
-uniform mat4 clip_from_model;
-void main() { gl_Position = clip_from_model * vec4(position, 1.0); }
+PROJECTION_GLSL = b"""
+// `u`, `v` and `z` are the rows that give homogeneous pixels. `viewport` scales and shifts pixels to -1..1.
+vec4 clip_position(vec3 position, vec4 u, vec4 v, vec4 z, vec4 viewport, float near) {
+    vec4 point = vec4(position, 1.0);
+    vec3 projected = vec3(dot(u, point), dot(v, point), dot(z, point));
+    // Snapped here as the rasterizer would, a mesh covers the same pixels whatever the viewport is.
+    vec2 pixel = round(projected.xy / projected.z * 256.0) / 256.0;
+    bool can_snap = projected.z > near && max(abs(pixel.x), abs(pixel.y)) < 16384.0;
+    vec2 xy = can_snap ? (pixel * viewport.xy + viewport.zw) * projected.z
+        : projected.xy * viewport.xy + viewport.zw * projected.z;
+    return vec4(xy, -near, projected.z);  // this z clips at the near plane and nowhere else
+}
 """
+"""The raster engine projects with it too, so that its silhouettes are those of the mask pass."""
+
+_VERTEX_SHADER = (
+    b"#version 330 core"
+    + PROJECTION_GLSL
+    + b"""
+layout(location = 0) in vec3 position;
+uniform vec4 rows[4];
+uniform float near;
+void main() { gl_Position = clip_position(position, rows[0], rows[1], rows[2], rows[3], near); }
+"""
+)
 # Storing near / z in a float buffer keeps the same relative precision at every distance.
 _FRAGMENT_SHADER = b"""#version 330 core
 uniform float near;
@@ -86,29 +105,21 @@ class Rasterizer:
         GL = self._gl = gl_functions()
         self.name = ctypes.string_at(GL.glGetString(GL.GL_RENDERER)).decode()
         self._is_software = is_software(self.name)
-        self._culled_face_buffer = self._new(GL.glGenBuffers)
+        self._culled_face_buffer = new_name(GL.glGenBuffers)
         self._buffers: weakref.WeakKeyDictionary[Mesh, _Uploaded] = weakref.WeakKeyDictionary()
         self._orphans: list[tuple[int, list[int]]] = []
         self._pixels = np.empty(ATLAS_PX * ATLAS_PX, dtype=np.float32)
 
-        program = GL.glCreateProgram()
-        shaders = {GL.GL_VERTEX_SHADER: _VERTEX_SHADER, GL.GL_FRAGMENT_SHADER: _FRAGMENT_SHADER}
-        for kind, source in shaders.items():
-            shader = GL.glCreateShader(kind)
-            text = ctypes.cast(ctypes.create_string_buffer(source), ctypes.POINTER(ctypes.c_char))
-            GL.glShaderSource(shader, 1, ctypes.pointer(text), None)
-            GL.glCompileShader(shader)
-            GL.glAttachShader(program, shader)
-        GL.glLinkProgram(program)
+        program = compile_program(GL, _VERTEX_SHADER, _FRAGMENT_SHADER)
         GL.glUseProgram(program)
-        self._matrix_uniform = GL.glGetUniformLocation(program, b"clip_from_model")
+        self._rows_uniform = GL.glGetUniformLocation(program, b"rows")
         self._near_uniform = GL.glGetUniformLocation(program, b"near")
 
-        target = self._new(GL.glGenRenderbuffers)
+        target = new_name(GL.glGenRenderbuffers)
         GL.glBindRenderbuffer(GL.GL_RENDERBUFFER, target)
         self._atlas_rows = 0
         self._fit_atlas(1)
-        GL.glBindFramebuffer(GL.GL_FRAMEBUFFER, self._new(GL.glGenFramebuffers))
+        GL.glBindFramebuffer(GL.GL_FRAMEBUFFER, new_name(GL.glGenFramebuffers))
         GL.glFramebufferRenderbuffer(GL.GL_FRAMEBUFFER, GL.GL_DEPTH_ATTACHMENT, GL.GL_RENDERBUFFER, target)
         GL.glDrawBuffer(GL.GL_NONE)
         GL.glReadBuffer(GL.GL_NONE)
@@ -158,22 +169,16 @@ class Rasterizer:
         self, instance: PosedMesh, slot: _Slot, camera: Camera, profile: Profile, is_cut: bool
     ) -> None:
         height, width = slot.box.shape
-        # GL samples at pixel centres. Rows count upwards in GL and in the read-back, so nothing is flipped.
-        left = slot.box.x0 + profile.offset_px[0] - 0.5
-        top = slot.box.y0 + profile.offset_px[1] - 0.5
-        x_row = [2 / width, 0, -2 * left / width - 1]
-        y_row = [0, 2 / height, -2 * top / height - 1]
-        clip_from_pixel = np.array([x_row, y_row, [0, 0, 0], [0, 0, 1]])
         camera_from_vertex = instance.camera_from_model[:3].copy()
         camera_from_vertex[:, 3] += camera_from_vertex[:, :3] @ instance.mesh_m.centre
         pixel_from_vertex = camera.K @ camera_from_vertex
-        matrix = clip_from_pixel @ pixel_from_vertex
-        matrix[2, 3] = -profile.near_m
+        pixel_from_vertex[:2] -= np.outer(profile.offset_px, pixel_from_vertex[2])
+        rows = np.vstack([pixel_from_vertex, viewport_row(slot.box)], dtype=np.float32)
 
         GL = self._gl
         GL.glViewport(slot.place.x0, slot.place.y0, width, height)
         GL.glScissor(slot.place.x0, slot.place.y0, width, height)
-        GL.glUniformMatrix4fv(self._matrix_uniform, 1, True, matrix.astype(np.float32))
+        GL.glUniform4fv(self._rows_uniform, 4, rows)
         uploaded = self._upload(instance.mesh_m)
         mesh = uploaded.mesh
         determinant = np.linalg.det(camera_from_vertex[:, :3])
@@ -188,7 +193,7 @@ class Rasterizer:
         is_dense = len(faces) >= max(_FEWEST_CULLED_FACES, _FEWEST_CULLED_FACES_PER_PX * slot.box.area)
         if self._is_software and is_dense and determinant and not is_cut:
             viewpoint = np.linalg.solve(camera_from_vertex[:, :3], -camera_from_vertex[:, 3])
-            pixel_from_vertex[:2] -= np.outer([left + 0.5, top + 0.5], pixel_from_vertex[2])
+            pixel_from_vertex[:2] -= np.outer([slot.box.x0, slot.box.y0], pixel_from_vertex[2])
             faces = mesh.faces_on_pixel_centres(pixel_from_vertex, viewpoint)
             self._fill(GL.GL_ELEMENT_ARRAY_BUFFER, self._culled_face_buffer, faces)
         else:
@@ -199,9 +204,9 @@ class Rasterizer:
         if mesh not in self._buffers:
             GL = self._gl
             prepared = RasterMesh.of(mesh)
-            array = self._new(GL.glGenVertexArrays)
-            vertex_buffer = self._new(GL.glGenBuffers)
-            face_buffer = self._new(GL.glGenBuffers)
+            array = new_name(GL.glGenVertexArrays)
+            vertex_buffer = new_name(GL.glGenBuffers)
+            face_buffer = new_name(GL.glGenBuffers)
             GL.glBindVertexArray(array)
             self._fill(GL.GL_ARRAY_BUFFER, vertex_buffer, prepared.vertices)
             self._fill(GL.GL_ELEMENT_ARRAY_BUFFER, face_buffer, prepared.faces)
@@ -223,12 +228,11 @@ class Rasterizer:
             self._gl.glDeleteVertexArrays(1, np.array([array], dtype=np.uint32))
             self._gl.glDeleteBuffers(len(buffers), np.array(buffers, dtype=np.uint32))
 
-    @staticmethod
-    def _new(generate: Callable[..., object]) -> int:
-        # With an array to fill, this also works in PyOpenGL 3.1.0 on Python 3.12 and later.
-        name = np.zeros(1, dtype=np.uint32)
-        generate(1, name)
-        return int(name[0])
+
+def viewport_row(box: Box) -> list[float]:
+    """`viewport` of `PROJECTION_GLSL`. Rows count upwards in GL and in the read-back, so none is flipped."""
+    height, width = box.shape
+    return [2 / width, 2 / height, (1 - 2 * box.x0) / width - 1, (1 - 2 * box.y0) / height - 1]
 
 
 def _pack(footprints: Sequence[Box]) -> Iterator[list[_Slot]]:

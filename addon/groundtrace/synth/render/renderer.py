@@ -1,11 +1,12 @@
 """What every engine does: it takes one view of a Scene, and returns arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.mask import Mask
 from ...core.poses import Ints
 from ..scene.scene import Scene, View
 
@@ -23,6 +24,8 @@ class Rendering:
     is_tone_mapped: bool = False
     """Whether `light` holds finished sRGB values from 0 to 255 instead. For a recipe without a camera
     response, Blender's view transform makes those."""
+    silhouettes: dict[int, Mask] = field(default_factory=dict)
+    """By identity, the full masks of some actors that lie wholly inside the image, if they came for free."""
 
 
 class Renderer(Protocol):

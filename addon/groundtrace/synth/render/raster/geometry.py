@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from ....core.camera import Camera
 from ....core.frustum import NEAR_M, side_planes
 from ....core.poses import Floats
+from ....labelling.rasterizer import viewport_row
 from ...scene.scene import NO_COLOR_ERROR, Material, SceneObject
 from .gl import Program, Texture
-from .meshes import DENSE_FACES, Part, UploadedMesh
+from .meshes import DENSE_FACES, Part, UploadedMesh, origin_of
+from .silhouettes import SilhouetteStencil
 
 _CACHE_BYTES = 400_000_000
 _CACHE_ENTRIES = 2000
@@ -36,7 +38,7 @@ class Objects:
     @classmethod
     def of(cls, objects: Sequence[SceneObject], materials: Sequence[Material]) -> "Objects":
         poses = np.array([obj.world_from_model for obj in objects], dtype=float).reshape(-1, 4, 4)
-        centres = np.array([obj.mesh.centre for obj in objects]).reshape(-1, 3)
+        centres = np.array([origin_of(obj.mesh) for obj in objects]).reshape(-1, 3)
         poses[:, :3, 3] += np.einsum("nij,nj->ni", poses[:, :3, :3], centres)
         scales = np.linalg.norm(poses[:, :3, 0], axis=1)
         return cls(objects, materials, poses, scales * [obj.mesh.diagonal / 2 for obj in objects])
@@ -65,10 +67,8 @@ def _in_view(objects: Objects, camera: Camera, camera_from_world: Floats) -> Ite
     planes = np.vstack([side_planes(camera.image) @ camera.K, [0, 0, 1]])
     planes /= np.linalg.norm(planes, axis=1, keepdims=True)
     is_inside = (camera_from_vertex[:, :, 3] @ planes.T).min(axis=1) > -objects.radii_m
-    width = camera.width
-    height = camera.height
-    clip_from_pixel = np.array([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]])
-    poses = np.hstack([clip_from_pixel @ camera.K @ camera_from_vertex, camera_from_vertex], dtype=np.float32)
+    viewports = np.tile(viewport_row(camera.image), (len(is_inside), 1, 1))
+    poses = np.hstack([camera.K @ camera_from_vertex, camera_from_vertex, viewports], dtype=np.float32)
     for k in np.flatnonzero(is_inside):
         yield _InView(
             objects.objects[k], objects.materials[k], poses[k], camera_from_vertex[k], objects.radii_m[k]
@@ -82,24 +82,37 @@ class GeometryPasses:
         self._gl = GL
         self._is_software = is_software
         self._program = cache(partial(Program, GL, "mesh.vert"))
-        self._uploads: OrderedDict[tuple[type, str], Any] = OrderedDict()
+        self._uploads: OrderedDict[tuple[str, type, str], Any] = OrderedDict()
         self._uploaded_bytes = 0
-        self._in_use: set[tuple[type, str]] = set()
+        self.run = ""
+        """Whose keys the objects have."""
+        self._in_use: set[tuple[str, type, str]] = set()
         GL.glEnable(GL.GL_DEPTH_TEST)
         GL.glDepthFunc(GL.GL_GREATER)
         GL.glClearDepth(0.0)
         GL.glFrontFace(GL.GL_CW)  # as the image's rows count downwards
 
-    def draw_surfaces(self, objects: Objects, camera: Camera, camera_from_world: Floats) -> None:
+    def draw_surfaces(
+        self,
+        objects: Objects,
+        camera: Camera,
+        camera_from_world: Floats,
+        stencil: SilhouetteStencil | None = None,
+    ) -> None:
         for seen in _in_view(objects, camera, camera_from_world):
-            mesh = self._mesh(seen.obj)
-            for part in mesh.parts:
+            if stencil:
+                stencil.record_next(seen.obj)
+            for part in self._mesh(seen.obj).parts:
                 self._use_material(part, seen)
                 self._draw_part(part, seen, camera)
 
-    def draw_labels(self, objects: Objects, camera: Camera, camera_from_world: Floats) -> None:
+    def draw_labels(
+        self, objects: Objects, camera: Camera, camera_from_world: Floats, stencil: SilhouetteStencil | None
+    ) -> None:
         program = self._program("depth.frag", ("IDENTITY",))
         for seen in _in_view(objects, camera, camera_from_world):
+            if stencil:
+                stencil.record_next(seen.obj)
             program.use({}, pose=seen.pose, object=(seen.obj.identity, 0, 0, 0))
             for part in self._mesh(seen.obj).parts:
                 self._draw_part(part, seen, camera)
@@ -156,7 +169,7 @@ class GeometryPasses:
                 maps.pop(f"{name}_map", None)
         if projection := changed.projection:
             macros.append("BOX_PROJECTION")
-            offset = seen.obj.mesh.centre * projection.scale + projection.offset
+            offset = origin_of(seen.obj.mesh) * projection.scale + projection.offset
             uniforms["projection"] = (*projection.scale, 0, *offset, 0)
             for name in ("color", "roughness", "normal"):
                 if image := getattr(projection, name):
@@ -187,12 +200,13 @@ class GeometryPasses:
     def _uploaded(
         self, kind: type[Uploaded], key: str, upload: Callable[..., Uploaded], source: Any
     ) -> Uploaded:
-        if (kind, key) not in self._uploads:
-            self._uploads[kind, key] = upload(self._gl, source)
-            self._uploaded_bytes += self._uploads[kind, key].nbytes
-        self._uploads.move_to_end((kind, key))
-        self._in_use.add((kind, key))
-        return self._uploads[kind, key]
+        entry = self.run, kind, key
+        if entry not in self._uploads:
+            self._uploads[entry] = upload(self._gl, source)
+            self._uploaded_bytes += self._uploads[entry].nbytes
+        self._uploads.move_to_end(entry)
+        self._in_use.add(entry)
+        return self._uploads[entry]
 
     def trim_cache(self, most_bytes: int = _CACHE_BYTES) -> None:
         """Frees the least recently used until the rest fits, but nothing used since the last call."""

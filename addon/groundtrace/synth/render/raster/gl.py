@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ....core.errors import SetupError
 from ....labelling.gl_context import compile_program, new_name
+from ....labelling.rasterizer import PROJECTION_GLSL
 
 _SHADERS = Path(__file__).with_name("shaders")
 
@@ -34,6 +35,11 @@ RGBA32UI = PixelFormat("GL_RGBA32UI", "GL_RGBA_INTEGER", "GL_UNSIGNED_INT", np.u
 RG32UI = PixelFormat("GL_RG32UI", "GL_RG_INTEGER", "GL_UNSIGNED_INT", np.uint32, 2)
 R32UI = PixelFormat("GL_R32UI", "GL_RED_INTEGER", "GL_UNSIGNED_INT", np.uint32, 1)
 DEPTH32F = PixelFormat("GL_DEPTH_COMPONENT32F", "GL_DEPTH_COMPONENT", "GL_FLOAT", np.float32, 1)
+DEPTH32F_STENCIL8 = PixelFormat(
+    "GL_DEPTH32F_STENCIL8", "GL_DEPTH_STENCIL", "GL_FLOAT_32_UNSIGNED_INT_24_8_REV", np.float32, 2
+)
+"""The stencil is the lowest byte of the second channel."""
+_DEPTH_ATTACHMENTS = {DEPTH32F: "GL_DEPTH_ATTACHMENT", DEPTH32F_STENCIL8: "GL_DEPTH_STENCIL_ATTACHMENT"}
 
 
 def _address(values: NDArray[Any]) -> ctypes.c_void_p:
@@ -90,8 +96,9 @@ class Framebuffer:
         GL.glBindFramebuffer(GL.GL_FRAMEBUFFER, self._name)
         colors: list[int] = []
         for name, texture in self.textures.items():
-            attachment = GL.GL_DEPTH_ATTACHMENT
-            if texture.format != DEPTH32F:
+            if name == "depth":
+                attachment = getattr(GL, _DEPTH_ATTACHMENTS[texture.format])
+            else:
                 attachment = GL.GL_COLOR_ATTACHMENT0 + len(colors)
                 colors.append(attachment)
             texture.set_filters(GL.GL_NEAREST, GL.GL_NEAREST)
@@ -115,7 +122,7 @@ class Framebuffer:
             self._size = (width, height)
         GL.glViewport(0, 0, width, height)
         if "depth" in self.textures:
-            GL.glClear(GL.GL_DEPTH_BUFFER_BIT)
+            GL.glClear(GL.GL_DEPTH_BUFFER_BIT | GL.GL_STENCIL_BUFFER_BIT)
             for index in range(len(self.textures) - 1):
                 GL.glClearBufferuiv(GL.GL_COLOR, index, np.zeros(4, dtype=np.uint32))
 
@@ -126,7 +133,7 @@ class Framebuffer:
         width, height = self._size
         pixels: NDArray[Any] = np.empty((height, width, channels), dtype=dtype)
         GL.glBindFramebuffer(GL.GL_FRAMEBUFFER, self._name)
-        if self._attachments[name] != GL.GL_DEPTH_ATTACHMENT:
+        if name != "depth":
             GL.glReadBuffer(self._attachments[name])
         GL.glReadPixels(0, 0, width, height, getattr(GL, layout), getattr(GL, kind), _address(pixels))
         return pixels
@@ -138,7 +145,7 @@ class Program:
     def __init__(self, GL: Any, vertex: str, fragment: str, macros: Sequence[str] = ()) -> None:
         self._gl = GL
         header = "#version 330 core\n" + "".join(f"#define {macro}\n" for macro in macros)
-        common = header.encode() + (_SHADERS / "common.glsl").read_bytes()
+        common = header.encode() + PROJECTION_GLSL + (_SHADERS / "common.glsl").read_bytes()
         sources = [common + (_SHADERS / name).read_bytes() for name in (vertex, fragment)]
         self._name = compile_program(GL, *sources)
         self._locations: dict[str, int] = {}

@@ -40,7 +40,7 @@ class Part:
 
 
 class UploadedMesh:
-    """Its vertices lie around the mesh's centre, so that a far-off origin costs no float32 precision."""
+    """Its vertices are measured from `origin_of(mesh)`."""
 
     def __init__(self, GL: Any, mesh: Mesh) -> None:
         self._gl = GL
@@ -58,7 +58,7 @@ class UploadedMesh:
         assert mesh.normals is not None
         ordered = faces_in_spatial_order(Mesh(mesh.vertices, mesh.faces[face_indices]))
         used, corners = np.unique(ordered, return_inverse=True)
-        vertices = (mesh.vertices[used] - self._mesh.centre).astype(np.float32)
+        vertices = (mesh.vertices[used].astype(np.float32) - origin_of(self._mesh)).astype(np.float32)
         geometry = RasterMesh(vertices, corners.reshape(-1, 3).astype(np.uint32), self.winding)
         colors = None if mesh.colors is None else to_linear(mesh.colors[used] / 255)
         uv = None if mesh.uv is None else mesh.uv[used]
@@ -77,7 +77,9 @@ class UploadedMesh:
         level = math.ceil(math.log2(1.5 * texel))
         if level not in self._simplified:
             coarse = clustered(self._mesh, 2.0**level)
-            self._simplified[level] = Triangles(self._gl, [coarse.vertices - self._mesh.centre], coarse.faces)
+            self._simplified[level] = Triangles(
+                self._gl, [coarse.vertices - origin_of(self._mesh)], coarse.faces
+            )
         return [self._simplified[level]]
 
     def free(self) -> None:
@@ -85,6 +87,14 @@ class UploadedMesh:
             texture.free()
         for triangles in (*(part.triangles for part in self.parts), *self._simplified.values()):
             triangles.free()
+
+
+def origin_of(mesh: Mesh) -> Floats:
+    """The mesh's centre, from which a far-off origin costs no float32 precision.
+
+    It is rounded as a dump's model file is, so that the mask pass gets the very same vertices from that.
+    """
+    return mesh.bounds.astype(np.float32).mean(axis=0, dtype=float)
 
 
 def with_normals(mesh: Mesh) -> Mesh:

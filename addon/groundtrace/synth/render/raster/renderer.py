@@ -24,8 +24,21 @@ from ...scene.scene import Scene, View, World
 from ..renderer import Rendering
 from .environment import PROBE_CAMERA, PROBE_FACES, prefiltered, probe_directions, sky_radiance
 from .geometry import GeometryPasses, Objects
-from .gl import DEPTH32F, R32UI, RG32UI, RGBA8, RGBA32F, RGBA32UI, Framebuffer, Program, Texture, Triangles
+from .gl import (
+    DEPTH32F,
+    DEPTH32F_STENCIL8,
+    R32UI,
+    RG32UI,
+    RGBA8,
+    RGBA32F,
+    RGBA32UI,
+    Framebuffer,
+    Program,
+    Texture,
+    Triangles,
+)
 from .lamps import LAMPS_A_PASS, Lamp, ShadowView, ray_uniform
+from .silhouettes import SilhouetteStencil
 
 _OCCLUSION_GRID_PX = 512  # at most, along the image's longer side
 _OCCLUSION_RADIUS = 0.12  # of that side
@@ -40,9 +53,7 @@ _SAME_AXES = np.eye(3)
 class RasterRenderer:
     """A `Renderer` with an OpenGL context of its own. It belongs to the thread that made it."""
 
-    def __init__(self, *, supersample: bool = False) -> None:
-        """With `supersample`, each pixel's colour is the mean of 2x2 samples."""
-        self._supersample = supersample
+    def __init__(self) -> None:
         self._platform = open_context()
         GL = self._gl = gl_functions()
         self.name = ctypes.string_at(GL.glGetString(GL.GL_RENDERER)).decode()
@@ -50,42 +61,58 @@ class RasterRenderer:
         self._screen_program = cache(partial(Program, GL, "screen.vert"))
         self._screen = Triangles(GL, [np.array([[-1, -1], [3, -1], [-1, 3]])], np.array([[0, 1, 2]]))
 
-        surface_formats = {"identity": R32UI, "surface": RGBA32UI, "depth": DEPTH32F}
-        self._surfaces = Framebuffer(GL, **surface_formats)
+        self._surfaces = Framebuffer(GL, identity=R32UI, surface=RGBA32UI, depth=DEPTH32F_STENCIL8)
         self._light = Framebuffer(GL, light=RGBA32F)
-        self._probe_surfaces = Framebuffer(GL, **surface_formats)
+        self._probe_surfaces = Framebuffer(GL, identity=R32UI, surface=RGBA32UI, depth=DEPTH32F)
         self._probe_light = Framebuffer(GL, light=RGBA32F)
-        self._labels = Framebuffer(GL, identity=R32UI, depth=DEPTH32F)
+        self._labels = Framebuffer(GL, identity=R32UI, depth=DEPTH32F_STENCIL8)
         self._shadow_maps = [Framebuffer(GL, depth=DEPTH32F) for _ in range(LAMPS_A_PASS)]
         self._noisy_occlusion = Framebuffer(GL, noisy=RG32UI)
         self._occlusion = Framebuffer(GL, occlusion=RG32UI)
         self._environment = Texture(GL, RGBA8)
         self._environment.set_filters(GL.GL_LINEAR, GL.GL_LINEAR)
 
-    def render(self, scene: Scene, view: View) -> Rendering:
+    def render(self, scene: Scene, view: View, *, supersample: bool = False, run: str = "") -> Rendering:
+        """Draws one view.
+
+        Args:
+            scene: Its meshes and textures stay uploaded under their keys.
+            view: One of the scene's.
+            supersample: Whether each pixel's colour is the mean of 2x2 samples.
+            run: Tells apart the keys of different runs.
+        """
         self._platform.make_current()
+        self._geometry.run = run
         objects = Objects.of(scene.objects_in(view), view.look.materials)
         camera_from_world = np.linalg.inv(view.world_from_camera)
         camera = picture = view.picture_camera
-        if self._supersample:
+        if supersample:
             camera = picture.resized(2 * picture.width, 2 * picture.height)
 
-        self._surfaces.bind(camera.width, camera.height)
-        self._geometry.draw_surfaces(objects, camera, camera_from_world)
-        depth_m = _read_depth_m(self._surfaces)
-        light = self._lit(objects, view, camera, depth_m)
-        if self._supersample:
-            light = cv2.resize(light, (picture.width, picture.height), interpolation=cv2.INTER_AREA)
+        stencil = SilhouetteStencil(self._gl, view.label_camera, camera_from_world)
+        has_label_pass = view.label_camera != camera
 
         labels = self._surfaces
-        if view.label_camera != camera:
+        labels.bind(camera.width, camera.height)
+        with stencil.recording():
+            self._geometry.draw_surfaces(
+                objects, camera, camera_from_world, None if has_label_pass else stencil
+            )
+        depth_m, stencil_bits = _read_depth_and_stencil(labels)
+        light = self._lit(objects, view, camera, depth_m)
+        if supersample:
+            light = cv2.resize(light, (picture.width, picture.height), interpolation=cv2.INTER_AREA)
+
+        if has_label_pass:
             labels = self._labels
             labels.bind(view.label_camera.width, view.label_camera.height)
-            self._geometry.draw_labels(objects, view.label_camera, camera_from_world)
-            depth_m = _read_depth_m(labels)
+            with stencil.recording():
+                recorder = None if view.camera.lens else stencil
+                self._geometry.draw_labels(objects, view.label_camera, camera_from_world, recorder)
+            depth_m, stencil_bits = _read_depth_and_stencil(labels)
         identity = labels.read("identity")[..., 0].view(np.int32)
         self._geometry.trim_cache()
-        return Rendering(light, depth_m, identity)
+        return Rendering(light, depth_m, identity, silhouettes=stencil.masks(stencil_bits))
 
     def close(self) -> None:
         """Frees the meshes and textures. Closing the context would end the mask pass's display too."""
@@ -202,9 +229,10 @@ class RasterRenderer:
         return cv2.cvtColor(target.read("light"), cv2.COLOR_RGBA2RGB)
 
 
-def _read_depth_m(framebuffer: Framebuffer) -> NDArray[np.float32]:
+def _read_depth_and_stencil(framebuffer: Framebuffer) -> tuple[NDArray[np.float32], NDArray[np.uint8]]:
+    stored = framebuffer.read("depth")
     with np.errstate(divide="ignore"):
-        return np.float32(NEAR_M) / framebuffer.read("depth")[..., 0]
+        return np.float32(NEAR_M) / stored[..., 0], stored[..., 1].view(np.uint32).astype(np.uint8)
 
 
 def _occlusion_step_px(camera: Camera) -> int:

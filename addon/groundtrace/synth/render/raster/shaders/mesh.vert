@@ -5,8 +5,8 @@ layout(location = 1) in vec3 model_normal;
 layout(location = 2) in vec3 model_color;
 layout(location = 3) in vec2 model_uv;
 
-// Rows 0 to 2 give clip x, y and w. Rows 3 to 5 give the camera's frame.
-uniform vec4 pose[6];
+// Rows 0 to 2 give homogeneous pixels, and rows 3 to 5 the camera's frame. The last is the viewport.
+uniform vec4 pose[7];
 
 #ifdef SURFACE
 out vec3 normal;
@@ -27,8 +27,7 @@ out vec3 box_normal;
 #endif
 
 void main() {
-    vec3 clip = TRANSFORM(pose, 0, position);
-    gl_Position = vec4(clip.xy, -NEAR_M, clip.z);  // this z clips at the near plane and nowhere else
+    gl_Position = clip_position(position, pose[0], pose[1], pose[2], pose[6], NEAR_M);
 #ifdef SURFACE
     normal = model_normal * mat3(pose[3].xyz, pose[4].xyz, pose[5].xyz);
 #endif
