@@ -18,21 +18,22 @@ else:  # in an installed package, whose neighbours must not hide Blender's own p
 
 # BlenderProc's own Blender has every dependency but these, and installs them as it does its own.
 # A later plyfile would bring numpy 2 along. The runtime on the bpy wheel has no pip to install with.
-REQUIREMENTS = {"filelock": "filelock", "msgspec": "msgspec", "plyfile": "plyfile==1.1.3"}
+REQUIREMENTS = {name: name.lower() for name in ("embreex", "filelock", "msgspec", "OpenEXR")}
+REQUIREMENTS["plyfile"] = "plyfile==1.1.3"
 if not (Path(sys.executable).parents[3] / "groundtrace-runtime.json").exists():
     for package, requirement in REQUIREMENTS.items():
         try:
             importlib.import_module(package)
         except ImportError:
             # BlenderProc lists a package as installed even after pip has failed.
-            bproc.SetupUtility.installed_packages.pop(package, None)
+            bproc.SetupUtility.installed_packages.pop(package.lower(), None)
             bproc.SetupUtility.setup_pip([requirement])
             sys.path_importer_cache.clear()
 
 if sys.argv[1:2] == ["--serve"]:  # started by `groundtrace generate`, which sends requests
     from groundtrace.synth.runs.inside_blender import serve
 
-    serve(Path(sys.argv[2]))
+    serve()
 else:
     from groundtrace.cli import main
 

@@ -1,4 +1,4 @@
-"""The recipes, demo models and script that ship with the package."""
+"""The recipes, demo models, HDRIs and script that ship with the package."""
 
 from pathlib import Path
 
@@ -7,5 +7,6 @@ _PACKAGE = Path(__file__).resolve().parent
 _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent.parent
 
 RECIPES = _ROOT / "assets" / "recipes"
+HDRIS = _ROOT / "assets" / "hdris"
 GENERATE_SCRIPT = _ROOT / "bproc_scripts" / "generate.py"
 DECODE_SCRIPT = _PACKAGE / "synth" / "blender" / "decode_script.py"

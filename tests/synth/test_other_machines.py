@@ -12,16 +12,14 @@ from ctypes.util import find_library
 from pathlib import Path
 from types import SimpleNamespace
 
-import cv2
-import numpy as np
 import pytest
 
 from groundtrace.core.errors import SetupError
 from groundtrace.io import files
 from groundtrace.io.blender_install import blender_folder, default_location, executable_of
-from groundtrace.synth.render.cycles.exr import read_bgr
+from groundtrace.jobs.child_process import ChildLostError
 from groundtrace.synth.runs import blender_process, blender_setup, doctor, runtime
-from groundtrace.synth.runs.blender_process import BlenderLostError, BlenderProcess
+from groundtrace.synth.runs.blender_process import Blender
 from support.commands import GROUNDTRACE, error_codes, run
 from support.datasets import contents
 from support.model_files import put
@@ -61,49 +59,50 @@ def test_the_blender_that_blenderproc_downloads_is_found_and_started(
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr("platform.machine", lambda: processor)
     monkeypatch.setattr(sys, "platform", system)
+    assert runtime.choose_blender(None) is None  # the wheel renders on any system, but hosts no hook there
     with pytest.raises(SetupError, match="blenderproc quickstart"):
-        runtime.choose_blender(None)
+        runtime.require_host(None, "--hook")
 
     folder = build(default_location(), layout)
     find = blenderprocs_installer(monkeypatch)
     executable = executable_of(folder).with_suffix("")
     assert find(None, str(tmp_path / "blender")) == (str(executable), "4.2")
-    assert runtime.choose_blender(None) == blender_folder(executable_of(folder)) == folder
+    assert runtime.choose_blender(None, True) == blender_folder(executable_of(folder)) == folder
     started, series = find(str(runtime.custom_blender_path(folder, tmp_path / "scratch")), "")
     assert (Path(started).resolve(), series) == (executable, "4.2")
 
 
-def test_a_blender_of_another_series_is_refused_by_its_version(tmp_path):
-    with pytest.raises(SetupError, match=r"this is Blender 3\.6, and BlenderProc needs 4\.2"):
+def test_an_old_blender_is_refused_by_its_version(tmp_path):
+    with pytest.raises(SetupError, match=r"this is Blender 3\.6, which is too old"):
         blender_folder(build(tmp_path, ("blender", "3.6/python/bin/python3.10")))
 
 
 def stand_in(monkeypatch, silence_s, line):
     command = [sys.executable, STAND_IN, str(silence_s), line]
-    monkeypatch.setattr(blender_process, "_command", lambda *_: command)
+    monkeypatch.setattr(Blender, "_command", lambda *_: command)
 
 
 def test_compiling_kernels_is_not_a_hang_and_other_silence_is(monkeypatch):
     monkeypatch.setattr(blender_process, "_COMPILING_NOTICED_AFTER_S", 0.1)
     told = []
-    stand_in(monkeypatch, 2.5, "Fra:0 | Loading render kernels (may take a few minutes the first time)")
-    with closing(BlenderProcess(None, timeout_s=1)) as blender:
-        blender.ask({}, lambda: told.append("compiling"))
+    stand_in(monkeypatch, 3, "Fra:0 | Loading render kernels (may take a few minutes the first time)")
+    with closing(Blender(timeout_s=2, on_compiling=lambda: told.append("compiling"))) as blender:
+        blender.call("render")
     assert told == ["compiling"]
     stand_in(monkeypatch, 60, "Loading render kernels\nFra:0 | Sample 0/1")
     with (
-        closing(BlenderProcess(None, timeout_s=1)) as blender,
-        pytest.raises(BlenderLostError, match="silent"),
+        closing(Blender(timeout_s=2)) as blender,
+        pytest.raises(ChildLostError, match="silent"),
     ):
-        blender.ask({})
+        blender.call("render")
 
 
 def test_a_blender_gets_its_gpu_and_nothing_that_would_stop_blenderproc(monkeypatch):
     monkeypatch.setenv("USE_EXTERNAL_BPY_MODULE", "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     stand_in(monkeypatch, 0, "")
-    with closing(BlenderProcess(None, timeout_s=60, gpu=1)) as blender:
-        environment = blender.ask({})
+    with closing(Blender(gpu=1, with_blenderproc=True)) as blender:
+        environment = blender.call("render")
     assert "USE_EXTERNAL_BPY_MODULE" not in environment
     assert (environment["CUDA_VISIBLE_DEVICES"], environment["GIT_PYTHON_REFRESH"]) == ("6", "quiet")
 
@@ -114,9 +113,11 @@ def test_closing_survives_the_error_of_macos_for_a_group_that_has_ended(monkeypa
 
     stand_in(monkeypatch, 0, "")
     monkeypatch.setattr(os, "killpg", refuse)
-    blender = BlenderProcess(None, timeout_s=60)
+    blender = Blender()
+    blender.start()
     blender.close()
-    assert not blender.alive
+    with pytest.raises(ChildLostError, match="stopped"):
+        blender.call("render")
 
 
 def blender_whose_pip_fails(monkeypatch, folder, failures):
@@ -133,7 +134,7 @@ if len(log.read_text()) <= {failures}:
     sys.exit("ModuleNotFoundError: No module named 'cv2'")
 runpy.run_path({str(STAND_IN)!r})
 """
-    monkeypatch.setattr(blender_process, "_command", lambda *_: [sys.executable, "-c", script, "0", ""])
+    monkeypatch.setattr(Blender, "_command", lambda *_: [sys.executable, "-c", script, "0", ""])
 
 
 @pytest.mark.parametrize(("name", "layout"), [("blender", LINUX), ("Blender.app", MAC)])
@@ -148,11 +149,13 @@ def test_the_first_start_is_made_by_one_process_and_a_failed_install_is_repeated
     assert blender_setup.is_set_up(folder)
 
 
-def test_doctor_reports_a_blender_that_does_not_start(tmp_path, monkeypatch):
+def test_a_blender_that_blenderproc_cannot_set_up_is_reported_and_left_to_try_again(tmp_path, monkeypatch):
     blender_whose_pip_fails(monkeypatch, build(tmp_path, LINUX), failures=9)
+    with pytest.raises(SetupError, match="No module named 'cv2'"):
+        blender_setup.set_up(tmp_path)
+    assert not runtime.package_list(tmp_path).exists()
     part = doctor._blender(tmp_path)
     assert part.state == "broken" and "No module named 'cv2'" in part.detail
-    assert not runtime.package_list(tmp_path).exists()
 
 
 def test_a_virus_scanner_that_holds_each_file_for_a_moment_fails_no_job(tmp_path, monkeypatch):
@@ -176,14 +179,6 @@ def test_a_virus_scanner_that_holds_each_file_for_a_moment_fails_no_job(tmp_path
     run("undo", dataset)
     run("annotate", dataset, "--out", tmp_path / "copy", "--workers", 1)
     assert not error_codes(tmp_path / "copy")
-
-
-def test_a_render_is_read_under_a_user_name_that_opencv_cannot_open(tmp_path, monkeypatch):
-    light = np.arange(6, dtype=np.float32).reshape(2, 3)
-    path = put(tmp_path / "Jürgen/light.tiff", cv2.imencode(".tiff", light)[1].tobytes())
-    imread = cv2.imread
-    monkeypatch.setattr(cv2, "imread", lambda name, flags: imread(name, flags) if name.isascii() else None)
-    assert np.array_equal(read_bgr(path), light)
 
 
 @pytest.mark.parametrize("way", ["hidden window", "osmesa"])

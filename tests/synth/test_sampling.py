@@ -72,8 +72,8 @@ def test_outlines_that_share_a_point_are_in_each_others_way_and_distant_ones_are
         taken = Footprints()
         taken.add("first", outline_of(points))
         touching = np.vstack([points.mean(axis=0), chance.normal(5, 1, (5, 3))])
-        assert taken.in_the_way(outline_of(touching)) == "first"
-        assert taken.in_the_way(outline_of(points + np.ptp(points, axis=0) * (1.01, 0, 0))) is None
+        assert taken.in_the_way(outline_of(touching), np.zeros((1, 3))) == ["first"]
+        assert taken.in_the_way(outline_of(points), np.ptp(points, axis=0) * [(1.01, 0, 0)]) == [None]
 
 
 def test_things_have_the_size_that_was_asked_for_and_never_repeat():

@@ -2,16 +2,16 @@
 
 import getpass
 import platform
+import re
 import sys
 from pathlib import Path
 
 from ..core.errors import SetupError
 from .files import expand_home
 
-SERIES = "4.2"
-"""The Blender that BlenderProc 2.8 is written for."""
+OLDEST_SERIES = (4, 2)
 _BLENDERPROC_DOWNLOADS = "blender-4.2.1"
-_REMEDY = f"Give the folder of a blender.org build of {SERIES}"
+_REMEDY = "Give the folder of a blender.org build of 4.2 or later"
 
 
 def default_location() -> Path:
@@ -32,18 +32,33 @@ def blender_folder(path: Path) -> Path:
     """The folder of an installation, which on macOS is its .app, given that folder or its executable.
 
     Raises:
-        SetupError: There is no Blender with a Python of its own, or it is of another series.
+        SetupError: There is no Blender with a Python of its own, or it is too old.
     """
     folder = expand_home(path).resolve()
     if folder.is_file():
         folder = folder.parent
     folder = next((above for above in folder.parents if above.suffix == ".app"), folder)
-    series = sorted(python.parent.name for python in resources_of(folder).glob("[0-9].[0-9]*/python"))
+    series = series_of(folder)
     if not series or not executable_of(folder).is_file():
         raise SetupError(path, "it is not a Blender with a Python of its own", _REMEDY)
-    if SERIES not in series:
-        raise SetupError(path, f"this is Blender {series[-1]}, and BlenderProc needs {SERIES}", _REMEDY)
+    if series < OLDEST_SERIES:
+        raise SetupError(path, f"this is Blender {series_name(series)}, which is too old", _REMEDY)
     return folder
+
+
+def series_of(folder: Path) -> tuple[int, ...]:
+    """Such as (4, 2). It is empty if the folder holds no Blender."""
+    names = [python.parent.name for python in resources_of(folder).glob("[0-9].[0-9]*/python")]
+    return max(map(series_in, names), default=())
+
+
+def series_in(version: str) -> tuple[int, ...]:
+    """(4, 2) for `4.2.23 LTS`."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def series_name(series: tuple[int, ...]) -> str:
+    return ".".join(map(str, series))
 
 
 def resources_of(folder: Path) -> Path:

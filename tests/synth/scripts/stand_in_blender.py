@@ -1,12 +1,17 @@
-"""Speaks like a Blender that serves: `SECONDS LINE` prints the line, is silent that long, and answers."""
+"""Serves as a Blender does: `SECONDS LINE` prints the line, is silent that long, and answers any call."""
 
-import json
 import os
 import sys
 import time
 
-sys.stdin.readline()
-print(sys.argv[2], flush=True)
-time.sleep(float(sys.argv[1]))
-print("@groundtrace", json.dumps({"result": dict(os.environ)}), flush=True)
-sys.stdin.read()
+from groundtrace.jobs.child_process import serve, shared_folder
+from groundtrace.synth.runs import blender_messages
+
+
+def call(name):
+    print(sys.argv[2], flush=True)
+    time.sleep(float(sys.argv[1]))
+    blender_messages.write(shared_folder() / blender_messages.FILE, dict(os.environ))
+
+
+serve({"call": call})

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import blenderproc as bproc
+import bpy
 
 from ...core.errors import InputError
 from ...datasets.dump.reader import Dump
@@ -14,8 +15,8 @@ from ...io.images import encode_png
 from ...synth.capture.dump_scene import add_scene, open_capture
 from ...synth.capture.verify import Verifier, warn_if_nothing_is_seen
 from ...synth.recipe.schema import MAX_ACTORS
-from ...synth.render.cycles.session import generator_versions
 from ...verification.mesh_cache import MeshCache
+from ...version import __version__
 from .script_scene import color_for, read_script_scene, require_targets
 from .worker_pool import drawing_pool
 
@@ -62,5 +63,10 @@ def write_dump(
     if colors is None:
         colors = bproc.renderer.render()["colors"]
     rgb_pngs = [encode_png(color_for(colors, reading)) for reading in readings]
-    add_scene(dump, targets, zip(readings, verified, rgb_pngs, strict=True), generator_versions(), seed)
+    generator = {
+        "groundtrace": __version__,
+        "blender": bpy.app.version_string,
+        "blenderproc": bproc.__version__,
+    }
+    add_scene(dump, targets, zip(readings, verified, rgb_pngs, strict=True), generator, seed)
     return dump.root

@@ -2,22 +2,41 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import bpy
 import numpy as np
 from mathutils import Matrix
+from mathutils.bvhtree import BVHTree
 from numpy.typing import DTypeLike, NDArray
 
 from ...core.color import to_srgb
-from ...core.mesh import Mesh
-from ...core.poses import Floats
+from ...core.mesh import CREASE_DEG, Mesh
+from ...core.poses import Floats, Ints
+from ..scene.raycast import BvhMesh
 
-_CREASE_DEG = 35
 GEOMETRY_TYPES = ("MESH", "CURVE", "SURFACE", "FONT", "META")
 
 Textures = dict[Any, NDArray[np.uint8] | None]
 """The pixels of each of Blender's images."""
+
+
+class BlenderBvhMesh(BvhMesh):
+    """Casts its rays with Blender's own tree, where only Blender's packages can be counted on."""
+
+    @cached_property
+    def _tree(self) -> Any:
+        return BVHTree.FromPolygons(self.mesh.vertices.tolist(), self.mesh.faces.tolist(), all_triangles=True)
+
+    @cached_property
+    def outer_points(self) -> Floats:
+        return self.mesh.vertices
+
+    def cast(self, origins: Floats, directions: Floats) -> tuple[Floats, Ints]:
+        hits = [hit[2:] for hit in map(self._tree.ray_cast, origins.tolist(), directions.tolist())]
+        faces, lengths = np.array([(-1, np.inf) if hit[0] is None else hit for hit in hits]).reshape(-1, 2).T
+        return lengths / np.maximum(np.linalg.norm(directions, axis=1), 1e-30), faces.astype(int)
 
 
 def _read(collection: Any, attribute: str, width: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -41,10 +60,16 @@ def to_blender(name: str, mesh: Mesh, *, smooth: bool = True) -> Any:
         )
     if mesh.uv is not None:
         data.uv_layers.new().data.foreach_set("uv", mesh.uv[mesh.faces].astype(np.float32).ravel())
+    if mesh.face_materials is not None:
+        data.polygons.foreach_set("material_index", mesh.face_materials.astype(np.int32))
+    for _ in mesh.materials:
+        data.materials.append(None)  # or validating would reset the indices
     data.update(calc_edges=True)
     data.validate()  # scans have faces that repeat a vertex, which Blender cannot work with
-    if smooth:
-        data.set_sharp_from_angle(angle=np.radians(_CREASE_DEG))
+    if mesh.normals is not None:
+        data.normals_split_custom_set_from_vertices(mesh.normals.astype(np.float32))
+    elif smooth:
+        data.set_sharp_from_angle(angle=np.radians(CREASE_DEG))
     return data
 
 

@@ -6,101 +6,18 @@ its convex hull or a set of convex pieces, and turns about its centre of mass, n
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import bpy
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.spatial import ConvexHull
 
-from ...core.mesh import Mesh, outermost_points
+from ...core.mesh import Mesh
 from ...core.poses import Floats, pose, split_stretch, transform
+from ..scene.simulation import DROPPING, Body, Collider, Tuning
 from .meshes import add_object, to_blender, world_matrix
 
-_MOST_HULL_POINTS = 400
-_MOST_PIECE_POINTS = 40
 _MARGIN = 0.001
 _FPS = 24
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """How bodies are settled. Lengths are in the solver's units, and time is in frames."""
-
-    linear_damping: float
-    angular_damping: float
-    friction: float
-    time_scale: float
-    substeps: int
-    most_frames: int
-    frames_between_looks: int
-    at_rest: float
-    """Bodies lie still once none has moved further than this between two looks."""
-
-
-# Thick air keeps the fall slow, so that thin parts do not pass through each other between two steps.
-DROPPING = Tuning(0.8, 0.6, 0.8, 1.0, 10, 360, 6, 0.002)
-"""Runs that exist depend on these figures."""
-POURING = Tuning(0.95, 0.8, 0.6, 4.0, 40, 40, 1, 0.004)
-"""Slower still, for sheet metal. Blender's own work for each piece is by the frame, so frames are long."""
-
-
-@dataclass(frozen=True, eq=False)
-class Hull:
-    mesh: Mesh
-    """Around the centre of mass."""
-    centre_of_mass: Floats
-    pieces: tuple[Mesh, ...] = ()
-    """Convex, and around the centre of mass. If there are any, they collide in place of `mesh`."""
-
-
-@dataclass(frozen=True, eq=False)
-class Collider:
-    mesh: Mesh
-    world_from_mesh: Floats
-    convex: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Body:
-    hull: Hull
-    world_from_model: Floats
-
-
-def convex_hull(mesh: Mesh) -> Hull:
-    hull = _hull_of(mesh.vertices, _MOST_HULL_POINTS)
-    centre, _ = _centre_and_volume(hull)
-    return Hull(Mesh(hull.vertices - centre, hull.faces), centre)
-
-
-def hull_of_pieces(mesh: Mesh, corners_of_pieces: Sequence[ArrayLike]) -> Hull:
-    """A body that collides as its convex pieces do, and has their centre of mass."""
-    if not corners_of_pieces:
-        return convex_hull(mesh)
-    pieces = [_hull_of(np.array(corners), _MOST_PIECE_POINTS) for corners in corners_of_pieces]
-    centres, volumes = zip(*map(_centre_and_volume, pieces), strict=True)
-    centre = np.average(centres, axis=0, weights=volumes)
-    whole, *pieces = (
-        Mesh(part.vertices - centre, part.faces)
-        for part in (_hull_of(mesh.vertices, _MOST_HULL_POINTS), *pieces)
-    )
-    return Hull(whole, centre, tuple(pieces))
-
-
-def _hull_of(points: Floats, most_points: int) -> Mesh:
-    # Joggling lets a flat mesh have a hull too.
-    points = points[ConvexHull(points, qhull_options="QJ").vertices]
-    if len(points) > most_points:
-        points = outermost_points(points, 2 * most_points)
-    return Mesh(points, ConvexHull(points, qhull_options="QJ").simplices)
-
-
-def _centre_and_volume(convex: Mesh) -> tuple[Floats, float]:
-    inside = convex.vertices.mean(axis=0)
-    wedges = convex.vertices[convex.faces] - inside
-    volumes = np.abs(np.linalg.det(wedges)) + 1e-30
-    return inside + volumes @ wedges.sum(axis=1) / (4 * volumes.sum()), float(volumes.sum() / 6)
 
 
 class _Simulation:
@@ -211,7 +128,7 @@ def settle(
         for frame in range(1, tuning.most_frames + 1):
             simulation.scene.frame_set(frame)
             # Nothing moves in the first frame.
-            if frame > 1 and frame % tuning.frames_between_looks == 0:
+            if frame > 1 and frame % tuning.frames_between_checks == 0:
                 earlier = poses
                 poses = simulation.poses()
                 if _furthest_move(bodies, earlier, poses, lowest) * simulation.scale < tuning.at_rest:

@@ -35,6 +35,7 @@ from ...datasets.dump.writer import (
 )
 from ...io.files import STATE_FOLDER, exclusive, require_new_folder
 from ...verification.render_verification import identity_of
+from ..blender.meshes import BlenderBvhMesh
 from ..scene.ground_trace import trace_ground
 from ..scene.raycast import BvhMesh, RaycastObject, RaycastScene
 from .depsgraph.frames import EvaluatedFrame
@@ -106,7 +107,7 @@ class _AddedScene:
                 self._ids.know(model.obj_id, model.label_id or 0, self._stored(model.file).load_m)
 
     def _shape_of(self, mesh: Mesh) -> BvhMesh:
-        return self._shapes.setdefault(mesh, BvhMesh(mesh))
+        return self._shapes.setdefault(mesh, BlenderBvhMesh(mesh))
 
     def _actors(self, reading: EvaluatedFrame) -> list[Actor]:
         """Declares new models and classes, and traces the ground again if anything has moved."""

@@ -9,6 +9,7 @@ from typing import Any
 import bpy
 import numpy as np
 
+from ...core.poses import Floats
 from ...core.render_passes import SKY_FROM_M, RenderPasses
 from ..blender.meshes import Setting
 from ..blender.overrides import compositor_links_kept, layer_collections, pictured_layer, pinned
@@ -32,19 +33,32 @@ class PassRenderer:
         """Renders this frame, or else the current one."""
         if frame is not None:
             bpy.context.scene.frame_set(frame)
+        return passes_from(self.render_values(), self._shared)
+
+    def render_values(self) -> Floats:
+        """(H, W, 4), with Cycles' depth in red and its object index in green."""
         bpy.ops.render.render(write_still=True, layer=self._layer.name)
-        image = bpy.data.images.load(str(self._file))
-        try:
-            image.colorspace_settings.is_data = True
-            width, height = image.size
-            values = np.empty((height, width, image.channels), dtype=np.float32)
-            image.pixels.foreach_get(values.ravel())
-        finally:
-            bpy.data.images.remove(image)
-        self._file.unlink()
-        depth_m = values[::-1, :, 0]
-        depth_m = np.where((depth_m > 0) & (depth_m < SKY_FROM_M), depth_m, np.float32(np.inf))
-        return RenderPasses(depth_m, np.rint(values[::-1, :, 1]).astype(np.int32), self._shared)
+        return read_pixels(self._file)
+
+
+def read_pixels(file: Path) -> Floats:
+    """(H, W, 4) values of an image that Blender has rendered, as they are stored. The file is removed."""
+    image = bpy.data.images.load(str(file))
+    try:
+        image.colorspace_settings.is_data = True
+        width, height = image.size
+        values = np.empty((height, width, image.channels), dtype=np.float32)
+        image.pixels.foreach_get(values.ravel())
+    finally:
+        bpy.data.images.remove(image)
+    file.unlink()
+    return values[::-1]
+
+
+def passes_from(values: Floats, shared: dict[int, tuple[int, ...]]) -> RenderPasses:
+    depth_m = values[..., 0]
+    depth_m = np.where((depth_m > 0) & (depth_m < SKY_FROM_M), depth_m, np.float32(np.inf))
+    return RenderPasses(depth_m, np.rint(values[..., 1]).astype(np.int32), shared)
 
 
 def has_gaps_in_passes() -> bool:
@@ -67,9 +81,9 @@ def pass_renderer(readings: Sequence[EvaluatedFrame] | None = None) -> Iterator[
         undo.callback(scene.frame_set, scene.frame_current, subframe=scene.frame_subframe)
         file = Path(undo.enter_context(tempfile.TemporaryDirectory()), "passes.exr")
         undo.enter_context(compositor_links_kept(scene))
-        undo.enter_context(pinned([*indices, *_sharp_settings(scene, layer), *_file_settings(scene, file)]))
+        undo.enter_context(pinned([*indices, *_sharp_settings(scene, layer), *file_settings(scene, file)]))
         undo.enter_context(without_volumes())
-        undo.enter_context(_passes_as_picture(scene, layer))
+        undo.enter_context(passes_as_picture(scene, layer))
         yield PassRenderer(layer, file, shared)
 
 
@@ -91,6 +105,15 @@ def _pass_indices(readings: Sequence[EvaluatedFrame]) -> tuple[list[Setting], di
     return settings, {index: group for group, index in index_of.items()}
 
 
+def pass_settings(layer: Any) -> list[Setting]:
+    """Switches on depth and object index, which Cycles takes at the pixel's centre."""
+    return [
+        (layer, "use_pass_z", True),
+        (layer, "use_pass_object_index", True),
+        (layer, "pass_alpha_threshold", CUT_OUT_BELOW_ALPHA),
+    ]
+
+
 def _sharp_settings(scene: Any, layer: Any) -> list[Setting]:
     settings: list[Setting] = [
         (scene.render, "engine", "CYCLES"),
@@ -105,9 +128,7 @@ def _sharp_settings(scene: Any, layer: Any) -> list[Setting]:
         (scene.cycles, "use_layer_samples", "IGNORE"),
         (layer, "use", True),
         (layer, "use_volumes", False),
-        (layer, "use_pass_z", True),
-        (layer, "use_pass_object_index", True),
-        (layer, "pass_alpha_threshold", CUT_OUT_BELOW_ALPHA),
+        *pass_settings(layer),
     ]
     settings += [(camera.dof, "use_dof", False) for camera in bpy.data.cameras]
     # A holdout hides what is behind it, but would leave no depth to show for that.
@@ -116,7 +137,7 @@ def _sharp_settings(scene: Any, layer: Any) -> list[Setting]:
     return settings
 
 
-def _file_settings(scene: Any, file: Path) -> list[Setting]:
+def file_settings(scene: Any, file: Path) -> list[Setting]:
     render = scene.render
     settings: list[Setting] = [
         (render, "filepath", str(file)),
@@ -139,8 +160,11 @@ def _file_settings(scene: Any, file: Path) -> list[Setting]:
 
 
 @contextmanager
-def _passes_as_picture(scene: Any, layer: Any) -> Iterator[None]:
-    """Has the compositor put depth into red and the index into green, and write nothing else."""
+def passes_as_picture(scene: Any, layer: Any) -> Iterator[Any]:
+    """Has the compositor put depth into red and the index into green, and write nothing else.
+
+    Yields the node that the render comes from.
+    """
     with ExitStack() as undo:
         if bpy.app.version >= (5, 0):
             tree = bpy.data.node_groups.new("groundtrace", "CompositorNodeTree")
@@ -169,4 +193,4 @@ def _passes_as_picture(scene: Any, layer: Any) -> Iterator[None]:
         tree.links.new(layers.outputs["Depth"], both.inputs[0])
         tree.links.new(layers.outputs.get("IndexOB") or layers.outputs["Object Index"], both.inputs[1])
         tree.links.new(both.outputs[0], output.inputs[0])
-        yield
+        yield layers

@@ -1,4 +1,4 @@
-"""The first start of a blender.org build, in which BlenderProc installs its packages.
+"""The first start of a blender.org build under BlenderProc, which then installs its packages.
 
 BlenderProc takes no lock for that, and lists a package as installed even when pip has failed.
 """
@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ...core.errors import SetupError
 from ...io.files import exclusive
+from ...jobs.child_process import ChildLostError
 from ...version import __version__
 from . import runtime
-from .blender_process import BlenderLostError, BlenderProcess
+from .blender_process import Blender
 
 _SILENCE_LIMIT_S = 3600
 """pip says nothing while it downloads a package, and the largest has 70 MB."""
@@ -45,10 +46,10 @@ def set_up(folder: Path) -> None:
 
 def _start_once(folder: Path) -> None:
     for _ in range(_TRIES):
-        with closing(BlenderProcess(folder, _SILENCE_LIMIT_S)) as blender:
+        with closing(Blender(folder, _SILENCE_LIMIT_S, with_blenderproc=True)) as blender:
             try:
-                blender.ask({"task": "start"})
-            except BlenderLostError as lost:
+                blender.call("versions")
+            except ChildLostError as lost:
                 cause = str(lost)
             else:
                 return
@@ -58,5 +59,5 @@ def _start_once(folder: Path) -> None:
         folder,
         f"BlenderProc could not set this Blender up: {cause}",
         "Its first start installs packages with pip, which needs the network."
-        f' In a terminal, run `groundtrace doctor --blender "{folder}"`',
+        " Run the same command where there is one",
     )

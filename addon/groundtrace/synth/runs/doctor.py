@@ -19,13 +19,16 @@ from ...core.camera import Camera
 from ...core.errors import GroundtraceError, GroundtraceWarning
 from ...core.mesh import Mesh
 from ...core.messages import command
-from ...io.blender_install import SERIES, default_location
+from ...io.blender_install import default_location
+from ...jobs.child_process import ChildLostError
 from ...jobs.pool import open_pool
 from ...labelling.options import PROFILES
 from ...labelling.rasterizer import PosedMesh, is_software, shared_rasterizer
 from ...version import __version__
-from . import blender_setup, runtime
-from .blender_process import COMPILING_NOTICE, BlenderLostError, BlenderProcess
+from ..render.cycles.renderer import CyclesRenderer, CyclesSettings
+from ..scene.scene import Look, Material, Scene, SceneObject, View
+from . import runtime
+from .blender_process import COMPILING_NOTICE, Blender
 
 _OPTIONAL = (
     ("bop_toolkit_lib", "masks in `generate --native`", "Install github.com/thodan/bop_toolkit"),
@@ -38,8 +41,8 @@ _LIBRARIES = (
     " libxkbcommon0 libsm6 libgl1"
 )
 # A right triangle whose legs span 32 pixels. No pixel's centre lies on an edge, and 32 * 33 / 2 lie inside.
-_CAMERA = Camera(1, 1, 0, 0, 64, 64)
-_TRIANGLE = Mesh(np.array([[7.6, 7.6, 1], [39.6, 7.6, 1], [7.6, 39.6, 1]]), np.array([[0, 1, 2]]))
+_CAMERA = Camera(64, 64, 0, 0, 64, 64)
+_TRIANGLE = Mesh(np.array([[7.6, 7.6, 64], [39.6, 7.6, 64], [7.6, 39.6, 64]]) / 64, np.array([[0, 1, 2]]))
 _TRIANGLE_PX = 528
 
 
@@ -56,13 +59,15 @@ def examine(blender: Path | None = None) -> Iterator[Part]:
     python = f"Python {platform.python_version()} ({sys.executable})"
     yield Part("groundtrace", "ok", f"{__version__}, on {python}")
     yield _opengl()
+    yield _blender(blender)
     try:
         runtime.require_blenderproc()
     except GroundtraceError as error:
-        yield Part("BlenderProc", "absent", "needed for `generate` only", error.remedy)
+        yield Part(
+            "BlenderProc", "absent", "needed for hooks, --native and `blenderproc run` only", error.remedy
+        )
     else:
         yield Part("BlenderProc", "ok", importlib.metadata.version("blenderproc"))
-        yield _blender(blender)
         yield _default_blender()
     for module, purpose, remedy in _OPTIONAL:
         if importlib.util.find_spec(module):
@@ -108,10 +113,10 @@ def _default_blender() -> Part:
     folder = default_location()
     if runtime.is_runtime(folder):
         remedy = "Run " + command("install-runtime") + " again"
-        if not (folder / SERIES / "datafiles").exists():
+        if not (folder / runtime.SERIES_FOLDER / "datafiles").exists():
             cause = f"uses the bpy wheel, through {folder}, which lacks the data files that many scripts need"
             return Part(name, "absent", cause, remedy)
-        return _try_out(name, folder, f"uses the bpy wheel, through {folder}", remedy)
+        return _try_out(name, folder, f"uses the bpy wheel, through {folder}", remedy, with_blenderproc=True)
     if folder.exists() and not (shutil.which("git") or "GIT_PYTHON_REFRESH" in os.environ):
         cause = f"uses the Blender in {folder}, where BlenderProc fails without a git program"
         return Part(name, "absent", cause, "Install git, or set GIT_PYTHON_REFRESH=quiet")
@@ -121,17 +126,24 @@ def _default_blender() -> Part:
     return Part(name, "absent", "would download Blender on first use", remedy)
 
 
-def _try_out(name: str, folder: Path | None, what: str, remedy: str) -> Part:
+def _try_out(name: str, folder: Path | None, what: str, remedy: str, with_blenderproc: bool = False) -> Part:
     def tell_of_compiling() -> None:
         warnings.warn(COMPILING_NOTICE, GroundtraceWarning, stacklevel=1)
 
+    blender = Blender(
+        folder, _SILENCE_LIMIT_S, with_blenderproc=with_blenderproc, on_compiling=tell_of_compiling
+    )
+    triangle = SceneObject("triangle", "triangle", _TRIANGLE, np.eye(4), identity=1, role="actor")
+    view = View(_CAMERA, np.eye(4), Look((Material(),)))
     try:
-        if folder:
-            blender_setup.set_up(folder)
-        with closing(BlenderProcess(folder, _SILENCE_LIMIT_S)) as blender:
-            devices = blender.ask({"task": "triangle"}, tell_of_compiling)
+        with closing(CyclesRenderer(blender, CyclesSettings())) as renderer:
+            device = renderer.start()["device"]
+            pixels = np.count_nonzero(renderer.render(Scene(0, (triangle,), (view,)), view).identity)
     except GroundtraceError as error:
         return Part(name, "broken", f"{what}: {error.cause}", error.remedy)
-    except BlenderLostError as lost:
+    except ChildLostError as lost:
         return Part(name, "broken", f"{what}: {lost}", remedy)
-    return Part(name, "ok", f"{what}; Cycles drew a triangle on {devices}")
+    if pixels != _TRIANGLE_PX:
+        cause = f"{what}: on {device}, Cycles drew {pixels} pixels of a triangle that has {_TRIANGLE_PX}"
+        return Part(name, "broken", cause, "Update the graphics driver")
+    return Part(name, "ok", f"{what}; Cycles drew a triangle on {device}")

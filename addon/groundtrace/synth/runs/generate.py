@@ -4,34 +4,32 @@ import os
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Container
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from ...core.errors import GroundtraceError, GroundtraceWarning, InputError
+from ...core.errors import GroundtraceWarning, InputError
 from ...core.messages import flag
 from ...core.options import option
 from ...datasets.dump.reader import Dump
 from ...datasets.dump.writer import refresh_index
 from ...io.blender_install import blender_folder
 from ...io.files import exclusive
-from ...jobs.pool import IN_THIS_PROCESS, Pool, Workers, core_count, open_pool
+from ...jobs.pool import Pool, Workers, core_count, open_pool
 from ...jobs.progress import Progress, silent
 from ...tools.overlay import write_contact_sheet
 from ..recipe.plan import Overrides, Plan, make_plan
-from . import resume, runtime
+from . import gpus, resume, runtime
 from .bop_export import mark_labelled, require_poses, warn_of_unseen_classes
 from .render_job import Announce, RenderJob, RunFolder, WorkerMessages
 from .resume import default_folder, recipe_meant, remember_recipe
-from .scheduler import GenerateResult, RenderTask, Scheduler
+from .scheduler import GenerateResult, Scheduler
 from .worker_tasks import close_job, render_scene
 
 CONTACT_SHEET = "contact_sheet.jpg"
-
-RenderHere = Callable[[RenderJob, int, Callable[[], None]], GroundtraceError | None]
-"""Renders a scene in this process, which is a Blender, and calls back after each frame."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +46,9 @@ class GenerateOptions(Overrides):
         hook: A Python file whose `on_scene` and `on_view` are called inside Blender.
         resolution: Width and height. The horizontal field of view is kept.
         native: Also run BlenderProc's own BOP writer, into `bop_native`.
-        blender: A Blender 4.2 to use in place of the bpy wheel.
-        gpus: The GPUs to run one Blender on each.
+        blender: A Blender to use in place of the bpy wheel.
+        device: `cpu` leaves the GPUs alone.
+        gpus: The GPUs to use, in place of all.
         shard: `(I, N)` takes the scenes whose number leaves I when divided by N.
         timeout_s: How long a Blender may be silent before it is restarted.
 
@@ -62,9 +61,10 @@ class GenerateOptions(Overrides):
 
     native: bool = option(False, "also run BlenderProc's own writer, into RUN/bop_native")
     blender: str | os.PathLike[str] | None = option(
-        None, "a Blender 4.2 to use in place of the bpy wheel; the command's default is $GROUNDTRACE_BLENDER"
+        None, "a Blender to use in place of the bpy wheel; the command's default is $GROUNDTRACE_BLENDER"
     )
-    gpus: tuple[int, ...] = option((), "one Blender on each", metavar="I,J", at_least=0)
+    device: Literal["auto", "cpu"] = option("auto", "auto renders on the GPUs, if there are any")
+    gpus: tuple[int, ...] = option((), "the GPUs to use (default: all)", metavar="I,J", at_least=0)
     shard: tuple[int, int] = option((0, 1), "every Nth scene, from I", metavar="I/N", separator="/")
     timeout_s: float = option(
         900.0, "restart a Blender that is silent this many seconds", flag="timeout", metavar="S", at_least=1
@@ -101,7 +101,7 @@ def generate(
         >>> options = groundtrace.GenerateOptions(models="cad", units="mm", scenes=10)
         >>> groundtrace.generate("bin", "runs/bin", options=options).rendered
     """
-    return run_generate(recipe, out, options, workers, progress, None)
+    return run_generate(recipe, out, options, workers, progress)
 
 
 def run_generate(
@@ -110,14 +110,15 @@ def run_generate(
     options: GenerateOptions,
     workers: Workers,
     progress: Progress,
-    render_here: RenderHere | None,
     announce: Announce = lambda line: None,
 ) -> GenerateResult:
     started = time.monotonic()
     shard, shards = options.shard
     if not 0 <= shard < shards:
         raise InputError(flag("shard"), f"{shard}/{shards} is no shard", "Give I/N, with I from 0 to N - 1")
-    blender = _blender(options, workers, render_here)
+    if options.device == "cpu" and options.gpus:
+        raise InputError(flag("gpus"), "it contradicts " + flag("device", "cpu"), "Leave one of them out")
+    blender = _blender(options, workers)
     if recipe is None:
         recipe = recipe_meant(out)
     plan = make_plan(recipe, options, blender)
@@ -146,15 +147,13 @@ def run_generate(
             if isinstance(workers, Pool):
                 rendering = deriving = workers
             else:
-                blenders = _blender_count(options, workers)
-                deriving = pools.enter_context(open_pool(max(1, blenders // 2), len(scenes), isolated=True))
-                threads = pools.enter_context(ThreadPoolExecutor(blenders))
-                rendering = IN_THIS_PROCESS if render_here else Pool(threads, blenders)
+                blenders = job.blenders or 1
+                labellers = min(blenders, max(1, core_count() // 4))
+                deriving = pools.enter_context(open_pool(labellers, len(scenes), isolated=True))
+                # Each Blender has one scene to render, and the next being built.
+                rendering = Pool(pools.enter_context(ThreadPoolExecutor(2 * blenders)), 2 * blenders)
             messages = WorkerMessages(job, announce)
-            render: RenderTask = render_scene
-            if render_here:
-                render = lambda job, scene: render_here(job, scene, messages.read)  # noqa: E731
-            Scheduler(job, render, rendering, deriving, result, progress, messages).run(scenes)
+            Scheduler(job, render_scene, rendering, deriving, result, progress, messages).run(scenes)
         finally:
             _close(job, workers, scenes)
         if result.labels.images:
@@ -167,26 +166,40 @@ def run_generate(
     return result
 
 
-def _blender(options: GenerateOptions, workers: Workers, render_here: RenderHere | None) -> Path | None:
+def _blender(options: GenerateOptions, workers: Workers) -> Path | None:
     """The installation that renders, or None for the bpy wheel."""
     named = Path(options.blender) if options.blender else None
-    if isinstance(workers, Pool) or render_here:  # this process starts none
+    if isinstance(workers, Pool):  # this process starts none
         return blender_folder(named) if named else None
-    runtime.require_blenderproc()
-    return runtime.choose_blender(named)
+    folder = runtime.choose_blender(named, for_blenderproc=bool(options.hook or options.native))
+    if options.hook or options.native:
+        runtime.require_host(folder, flag("hook" if options.hook else "native"))
+    return folder
 
 
-def _blender_count(options: GenerateOptions, workers: int | None) -> int:
-    return workers or len(options.gpus) or 1
+def _gpus_and_blenders(plan: Plan, options: GenerateOptions, workers: int | None) -> tuple[list[int], int]:
+    """The GPUs that each get Blenders of their own, and the number of Blenders on this machine."""
+    free_bytes = [] if options.device == "cpu" else gpus.free_memory_of_gpus()
+    chosen = list(options.gpus or range(len(free_bytes)))
+    if workers:
+        # Fewer Blenders than GPUs would leave some idle. Given none, each uses them all.
+        return (chosen if options.gpus or workers >= len(chosen) else []), workers
+    if not chosen or max(chosen) >= len(free_bytes):
+        return chosen, len(chosen) or 1
+    pixels = max(camera.image.area for camera in plan.cameras)
+    return chosen, gpus.blenders_for([free_bytes[gpu] for gpu in chosen], pixels, core_count())
 
 
 def _job(
     plan: Plan, run: RunFolder, options: GenerateOptions, blender: Path | None, workers: Workers
 ) -> RenderJob:
     toolkit = runtime.package_folder("bop_toolkit_lib") if options.native else None
+    chosen_gpus = list(options.gpus)
+    blenders = None
     threads = 0  # all the cores
-    if not isinstance(workers, Pool) and _blender_count(options, workers) > 1:
-        threads = max(1, core_count() // _blender_count(options, workers))
+    if not isinstance(workers, Pool):
+        chosen_gpus, blenders = _gpus_and_blenders(plan, options, workers)
+        threads = max(1, core_count() // blenders) if blenders > 1 else 0
     return RenderJob(
         id=uuid.uuid4().hex,
         plan=plan,
@@ -194,7 +207,9 @@ def _job(
         native=options.native,
         toolkit_folder=str(toolkit.parent) if toolkit else None,
         blender=str(blender) if blender else None,
-        gpus=list(options.gpus),
+        device=options.device,
+        gpus=chosen_gpus,
+        blenders=blenders,
         threads=threads,
         timeout_s=options.timeout_s,
     )

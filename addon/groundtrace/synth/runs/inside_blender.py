@@ -1,131 +1,83 @@
-"""The half of a run that lives in Blender: it renders the scenes that it is asked for."""
+"""The half of a run that lives in Blender: it renders views and simulates physics when it is asked to.
 
-import json
-import os
-import queue
-import shutil
-import signal
+It needs only numpy, so any Blender can run it. Hooks and `--native` need BlenderProc as their host.
+"""
+
 import sys
-import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import bpy
+import numpy as np
 
-from ...core.errors import GroundtraceError, error_to_json
-from ...io.files import exclusive, explain
-from ..render.cycles.devices import find_devices, use_devices
-from ..render.cycles.self_test import render_triangle
-from ..render.cycles.session import Session
-from . import render_job
-from .render_job import MESSAGE_MARK, ORDER_FILE, RenderJob
+from ...core.poses import Floats
+from ...jobs import child_process
+from ..blender import physics
+from ..render.cycles.devices import CyclesDevices, find_devices, use_devices
+from ..render.cycles.renderer import CyclesSettings, RenderAnswer, RenderRequest
+from ..render.cycles.stage import Stage
+from ..scene.simulation import SceneryFile
+from . import blender_messages
 
 _IDLE_LIMIT_S = 300
 
 
-class SceneRenderer:
-    def __init__(self, order: RenderJob, scratch: Path, gpu: int | None = None) -> None:
-        if order.toolkit_folder and order.toolkit_folder not in sys.path:
-            sys.path.append(order.toolkit_folder)
-        devices = find_devices(bpy.context, gpu)
-        render_job.post(order, "cycles", str(devices) if gpu is None else f"GPU {gpu}: {devices}")
-        self._order = order
-        self._session = Session(order.plan, order.run.dump.root, order.run.work, scratch, order.threads)
-        use_devices(bpy.context, devices)  # in place of those that BlenderProc has just chosen
+class _Tasks:
+    """Each public method is a task. All but `versions`, `settle` and `fall` come after `set_up`."""
 
-    def render(self, scene: int, frame_done: Callable[[], None]) -> None:
-        order = self._order
-        frames = order.run.dump.root / "frames"
-        # A Blender whose parent was killed may still be finishing a frame of this scene.
-        with exclusive(order.run.work / "locks" / f"render-{scene:06d}", order.run.dump.root, wait=True):
-            names = order.frame_ids(scene)
-            missing = [index for index, name in enumerate(names) if not (frames / name).exists()]
-            native = order.run.native if order.lacks_native(scene) else None
-            if missing or native:
-                self._session.render_scene(scene, missing, native, frame_done)
-
-
-class RenderInThisBlender:
-    """For `blenderproc run`, where the process that runs the capture is itself the Blender."""
+    settle = staticmethod(physics.settle)
+    fall = staticmethod(physics.fall)
 
     def __init__(self) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="groundtrace-")
-        self._renderer: SceneRenderer | None = None
+        self._blenderproc = sys.modules.get("blenderproc")
+        if self._blenderproc:
+            self._blenderproc.init()
+            self._blenderproc.renderer.set_denoiser(None)  # BlenderProc's runs in the compositor, and is slow
+        else:
+            bpy.data.batch_remove(list(bpy.data.objects))  # the cube, its lamp and its camera
 
-    def __call__(
-        self, order: RenderJob, scene: int, frame_done: Callable[[], None]
-    ) -> GroundtraceError | None:
-        with _output_to(order.run.work / "logs" / "blender.log"):
-            self._renderer = self._renderer or SceneRenderer(order, Path(self._scratch.name))
-            try:
-                self._renderer.render(scene, frame_done)
-            except GroundtraceError as error:
-                return error
-        return None
+    def versions(self) -> dict[str, str]:
+        versions = {"blender": bpy.app.version_string}
+        if self._blenderproc:
+            versions["blenderproc"] = self._blenderproc.__version__
+        return versions
 
+    def set_up(self, settings: CyclesSettings) -> dict[str, str]:
+        if settings.toolkit_folder and settings.toolkit_folder not in sys.path:
+            sys.path.append(settings.toolkit_folder)
+        devices = find_devices(bpy.context, settings.gpu) if settings.use_gpu else CyclesDevices()
+        self._stage = Stage(settings, child_process.shared_folder())
+        use_devices(bpy.context, devices)
+        return self.versions() | {"device": str(devices)}
 
-@contextmanager
-def _output_to(log: Path) -> Iterator[None]:
-    """Sends what Blender prints, a line for every few samples, to a file."""
-    log.parent.mkdir(parents=True, exist_ok=True)
-    sys.stdout.flush()
-    terminal = os.dup(1)
-    try:
-        with log.open("wb") as file:
-            os.dup2(file.fileno(), 1)
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(terminal, 1)
-        os.close(terminal)
+    def render(self, request: RenderRequest) -> RenderAnswer:
+        return self._stage.render(request)
 
+    def scenery(self) -> SceneryFile:
+        return self._stage.scenery
 
-def serve(scratch: Path) -> None:
-    """Answers the requests that arrive on standard input, one a line, and ends when that closes."""
-    requests = _listen(scratch)
-    renderer = None
-    while True:
-        try:
-            request = requests.get(timeout=_IDLE_LIMIT_S)
-        except queue.Empty:
-            return _leave(scratch)
-        answer: dict[str, Any] = {"result": None}
-        try:
-            if request["task"] == "triangle":
-                answer["result"] = render_triangle(scratch)
-            elif request["task"] == "scene":
-                if renderer is None:
-                    order = RenderJob.from_json((scratch / ORDER_FILE).read_bytes())
-                    renderer = SceneRenderer(order, scratch, request["gpu"])
-                renderer.render(request["scene"], lambda: None)
-        except GroundtraceError as error:
-            answer["error"] = error_to_json(error)
-        except OSError as error:
-            answer["error"] = error_to_json(explain(error))
-        os.write(1, b"\n" + MESSAGE_MARK + json.dumps(answer).encode() + b"\n")
+    def target_surface(self) -> tuple[Any, bool]:
+        """Of the clip's animated target, and whether that deforms."""
+        assert self._stage.target
+        return self._stage.target.surface, self._stage.target.deforms
+
+    def target_vertices(self, times_s: Sequence[float]) -> Floats:
+        assert self._stage.target
+        return np.array([self._stage.target.vertices_at(time_s) for time_s in times_s], dtype=np.float32)
+
+    def write_native(self, *arguments: Any) -> None:
+        from ..render.cycles.native_writer import write_native
+
+        write_native(*arguments)
 
 
-def _listen(scratch: Path) -> queue.Queue[dict[str, Any]]:
-    requests: queue.Queue[dict[str, Any]] = queue.Queue()
-    # Not standard input itself. On Windows, a thread that waits on that blocks the loading of libraries.
-    # And BlenderProc's writer forks, whose child would wait for ever on the lock of sys.stdin.
-    lines = os.fdopen(os.dup(0), "rb", buffering=0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def serve() -> None:
+    """Answers `blender_process.Blender` until that has gone."""
+    tasks = _Tasks()
+    file = child_process.shared_folder() / blender_messages.FILE
 
-    def pass_on() -> None:
-        for line in lines:
-            requests.put(json.loads(line))
-        _leave(scratch)
+    def call(name: str) -> None:
+        task: Callable[..., object] = getattr(tasks, name)
+        blender_messages.write(file, task(*blender_messages.read(file)))
 
-    threading.Thread(target=pass_on, daemon=True).start()
-    return requests
-
-
-def _leave(scratch: Path) -> None:
-    shutil.rmtree(scratch, ignore_errors=True)
-    if sys.platform != "win32" and os.getpgid(0) == os.getppid():  # the group that was made for this Blender
-        os.killpg(0, signal.SIGKILL)
-    os._exit(0)
+    child_process.serve({"call": call}, idle_limit_s=_IDLE_LIMIT_S)

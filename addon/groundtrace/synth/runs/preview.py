@@ -33,7 +33,7 @@ class PreviewOptions(Overrides):
     scenes: int | None = option(None, f"how many scenes (default: {_SCENES})", at_least=1)
     frames: int | None = option(None, f"views of each scene (default: {_VIEWS})", at_least=1)
     blender: str | PathLike[str] | None = option(
-        None, "a Blender 4.2 to use in place of the bpy wheel; the command's default is $GROUNDTRACE_BLENDER"
+        None, "a Blender to use in place of the bpy wheel; the command's default is $GROUNDTRACE_BLENDER"
     )
 
 

@@ -3,24 +3,17 @@
 Workers may be on other machines, so a notice is a small file in the run.
 """
 
-import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from ...datasets.dump.reader import Dump
 from ...datasets.dump.records import frame_name
 from ...io.files import exclusive, list_names, read_json, write_json
 from ..recipe.plan import Plan
-
-MESSAGE_MARK = b"@groundtrace "
-"""Starts the lines that a Blender means for us, among all else that it prints."""
-ORDER_FILE = "order.json"
-"""In a Blender's scratch folder."""
 
 NoticeKind = Literal["cycles", "opengl", "wait"]
 Announce = Callable[[str], None]
@@ -73,17 +66,16 @@ class RenderJob(Struct, kw_only=True):
     native: bool = False
     toolkit_folder: str | None = None
     blender: str | None = None
+    device: Literal["auto", "cpu"] = "auto"
     gpus: list[int] = []
+    blenders: int | None = None
+    """How many one process may run. None is one for each scene that it has under way."""
     threads: int = 0
     timeout_s: float = 900.0
 
-    # Through the json module, as msgspec cannot write a path that is not UTF-8.
-    def to_json(self) -> bytes:
-        return json.dumps(msgspec.to_builtins(self)).encode()
-
-    @classmethod
-    def from_json(cls, content: bytes) -> Self:
-        return msgspec.convert(json.loads(content), cls)
+    @property
+    def needs_blenderproc(self) -> bool:
+        return self.native or self.plan.hook is not None
 
     def frame_ids(self, scene: int) -> list[str]:
         count = self.plan.frames_per_scene

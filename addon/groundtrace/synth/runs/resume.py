@@ -168,21 +168,32 @@ def _differ_by_rounding(old: Any, new: Any) -> bool:
 
 
 def whole_frames(job: RenderJob, scene: int) -> tuple[int, list[str]]:
-    """Counts the scene's frames whose hashes hold, and moves the others out of the dump. Adds notes."""
+    """Counts the scene's frames that can stay, and moves the others out of the dump. Adds notes."""
+    from ..scene.builder import is_of_this_version  # a new run's scheduler need not load it
+
     dump = job.run.dump
-    count = 0
+    folder = dump.root / "frames"
+    displaced = job.run.work / "displaced"
+    whole = []
     notes = []
     for name in job.frame_ids(scene):
-        if not (folder := dump.root / "frames" / name).exists():
+        if not (folder / name).exists():
             continue
         if dump.is_whole(name):
-            count += 1
+            whole.append(name)
         else:
-            kept = set_aside(folder, job.run.work / "displaced")
+            kept = set_aside(folder / name, displaced)
             notes.append(
                 f"{name} did not match its hashes and is rendered again; the old files are in {kept}"
             )
-    return count, notes
+    if len(whole) < job.plan.frames_per_scene and not all(map(is_of_this_version, map(dump.frame, whole))):
+        for name in whole:
+            set_aside(folder / name, displaced)
+        if (native := job.run.native / "train_pbr" / f"{scene:06d}").exists():
+            set_aside(native, displaced)
+        cause = f"scene {scene} was left unfinished by an earlier release, and is made again whole"
+        return 0, [*notes, f"{cause}; its old frames are in {displaced}"]
+    return len(whole), notes
 
 
 def remember_recipe(run: RunFolder, plan: Plan) -> None:

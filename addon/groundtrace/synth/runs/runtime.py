@@ -11,11 +11,22 @@ from pathlib import Path
 
 from ...core.errors import InputError, SetupError
 from ...core.messages import flag
-from ...io.blender_install import SERIES, blender_folder, default_location, resources_of
+from ...io.blender_install import (
+    OLDEST_SERIES,
+    blender_folder,
+    default_location,
+    resources_of,
+    series_in,
+    series_name,
+    series_of,
+)
 from ...io.files import remove, write_json
 
+SERIES_FOLDER = "4.2"
+"""Where BlenderProc looks for the Python of the Blender in its default place, whatever the wheel's series."""
+_FIRST_SERIES_WITHOUT_BLENDERPROC = (5, 0)
 _MARKER = "groundtrace-runtime.json"
-INSTALL_HINT = 'Install the generate extra under Python 3.11 (pip install ".[generate]" in a clone)'
+INSTALL_HINT = 'Install the generate extra under Python 3.11 or 3.13 (pip install ".[generate]" in a clone)'
 # BlenderProc asks for these when it reads or writes BOP or URDF, on top of its default packages.
 _ASKED_FOR_LATER = ("pyopengl==3.1.0", "bop-toolkit", "urdfpy.git")
 
@@ -34,33 +45,48 @@ def require_blenderproc() -> Path:
 
 def require_wheel() -> str:
     """The bpy wheel's version."""
-    elsewhere = f"name a Blender {SERIES} with " + flag("blender")
-    if sys.platform != "linux":
-        raise SetupError(
-            "Blender",
-            f"there is none in {default_location()}, and the bpy wheel serves BlenderProc under Linux only",
-            "Have `blenderproc quickstart` download one, or " + elsewhere,
-        )
-    remedy = f"{INSTALL_HINT}, or " + elsewhere
+    remedy = f"{INSTALL_HINT}, or name a Blender with " + flag("blender")
     try:
         version = importlib.metadata.version("bpy")
     except importlib.metadata.PackageNotFoundError:
         raise SetupError("bpy", "Blender's wheel is not installed", remedy) from None
-    if not version.startswith(f"{SERIES}."):
-        raise SetupError("bpy", f"BlenderProc needs {SERIES}, and this is {version}", remedy)
+    if series_in(version) < OLDEST_SERIES:
+        raise SetupError("bpy", f"version {version} is too old", remedy)
     return version
 
 
-def choose_blender(named: Path | None) -> Path | None:
+def require_host(folder: Path | None, purpose: str) -> None:
+    """Refuses `purpose` unless BlenderProc can run in this installation, or on the bpy wheel for None."""
+    series = series_of(folder) if folder else series_in(require_wheel())
+    if series >= _FIRST_SERIES_WITHOUT_BLENDERPROC:
+        raise SetupError(
+            purpose,
+            f"it needs BlenderProc, which does not run on Blender {series_name(series)}",
+            "Name a Blender 4.2 or 4.5 with "
+            + flag("blender")
+            + ", or install groundtrace under Python 3.11",
+        )
+    if folder is None and sys.platform != "linux":
+        raise SetupError(
+            purpose,
+            "it needs BlenderProc, which the bpy wheel serves under Linux only",
+            "Have `blenderproc quickstart` download a Blender, and name it with " + flag("blender"),
+        )
+    require_blenderproc()
+
+
+def choose_blender(named: Path | None, for_blenderproc: bool = False) -> Path | None:
     """The named installation; else None, for the wheel; else the one that BlenderProc has downloaded."""
     if named:
         return blender_folder(named)
     try:
         require_wheel()
+        if for_blenderproc:
+            require_host(None, "BlenderProc")
     except SetupError:
-        if not default_location().exists():
-            raise
-        return blender_folder(default_location())
+        if default_location().exists():
+            return blender_folder(default_location())
+        require_wheel()
     return None
 
 
@@ -82,24 +108,19 @@ def custom_blender_path(folder: Path, scratch: Path) -> Path:
     if folder.suffix != ".app":
         return folder
     stand_in = scratch / folder.name
-    (stand_in / SERIES).mkdir(parents=True)
+    (stand_in / series_name(series_of(folder))).mkdir(parents=True)
     (stand_in / "Contents").symlink_to(folder / "Contents")
     return stand_in
 
 
 def install_runtime(folder: Path) -> Path:
     """Builds the runtime on this Python environment. It replaces an earlier runtime, never a real Blender."""
-    if sys.platform != "linux":
-        raise SetupError(
-            "install-runtime",
-            "the bpy wheel serves BlenderProc under Linux only",
-            "Have `blenderproc quickstart` download a Blender",
-        )
+    require_host(None, "install-runtime")
     version = require_wheel()
     blenderproc = require_blenderproc()
     folder = folder.absolute()
     if is_runtime(folder):
-        remove(folder / SERIES)
+        remove(folder / SERIES_FOLDER)
     elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(
             folder,
@@ -107,10 +128,11 @@ def install_runtime(folder: Path) -> Path:
             "Use that Blender, or move it away",
         )
     write_json(folder / _MARKER, {"python": sys.executable, "bpy": version})
-    _add_python(folder / SERIES / "python")
+    _add_python(folder / SERIES_FOLDER / "python")
     # BlenderProc loads the node group behind `set_shading_mode("auto")` from here.
-    datafiles = importlib.metadata.distribution("bpy").locate_file(f"bpy/{SERIES}/datafiles")
-    (folder / SERIES / "datafiles").symlink_to(str(datafiles))
+    series = series_name(series_in(version))
+    datafiles = importlib.metadata.distribution("bpy").locate_file(f"bpy/{series}/datafiles")
+    (folder / SERIES_FOLDER / "datafiles").symlink_to(str(datafiles))
     _add_executable(folder / "blender")
     _list_packages_as_installed(folder, blenderproc)
     return folder
@@ -136,7 +158,7 @@ def _add_python(python: Path) -> None:
 
 def _add_executable(path: Path) -> None:
     launcher = shlex.quote(str(Path(__file__).with_name("wheel_launcher.py")))
-    script = f'#!/bin/sh\nexec "${{0%/*}}/{SERIES}/python/bin/python3.11" -P {launcher} "$@"\n'
+    script = f'#!/bin/sh\nexec "${{0%/*}}/{SERIES_FOLDER}/python/bin/python3.11" -P {launcher} "$@"\n'
     path.write_bytes(os.fsencode(script))
     path.chmod(0o755)
 

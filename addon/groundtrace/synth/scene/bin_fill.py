@@ -14,9 +14,9 @@ import numpy as np
 
 from ...core.poses import Floats, pose, random_rotation, transform
 from ...models.bin_cavity import Cavity, Footprint
-from ..blender.physics import POURING, Body, Collider, Hull, settle
 from .ground_trace import trace_ground
 from .raycast import BvhMesh, RaycastObject, RaycastScene
+from .simulation import POURING, Body, Collider, Hull, Simulator
 
 _MOST_IN_BATCH = 40
 _RANDOM_TURNS = 12
@@ -74,6 +74,7 @@ class Bin:
     """All that is in the scene already, the bin included."""
     colliders: Sequence[Collider]
     """The same, for the solver."""
+    simulator: Simulator
 
 
 def pour(
@@ -148,16 +149,16 @@ def _hull_points(hull: Hull) -> Floats:
 
 
 def _release_batch(
-    waiting: deque[PouredPart], skyline: _HeightMap, into: Bin, rng: np.random.Generator
+    waiting: deque[PouredPart], heights: _HeightMap, into: Bin, rng: np.random.Generator
 ) -> list[PouredPart]:
     """Takes about a layer of parts off the queue, and holds them over the pile."""
     batch: list[PouredPart] = []
     solids = RaycastScene(into.solids)
     layer_cells = 0.5 * into.cavity.is_hollow.sum()
-    while waiting and len(batch) < _MOST_IN_BATCH and skyline.covered_cells < layer_cells:
+    while waiting and len(batch) < _MOST_IN_BATCH and heights.covered_cells < layer_cells:
         part = waiting.popleft()
         batch.append(part)
-        world_from_model = skyline.release(part.hull, rng)
+        world_from_model = heights.release(part.hull, rng)
         part.put(into.cavity.world_from_grid if world_from_model is None else world_from_model)
         if world_from_model is None:
             part.take_out("too_large", f"it does not pass the opening of {into.name}")
@@ -173,7 +174,8 @@ def _settle_batch(
     fixed = [part.body() for part in pile]
     gaps_m: dict[PouredPart, float | None] = {}
     while batch:
-        poses = settle([part.body() for part in batch], into.colliders, fixed, POURING)
+        bodies = [part.body() for part in batch]
+        poses = into.simulator.call("settle", bodies, into.colliders, fixed, POURING)
         for part, world_from_model in zip(batch, poses, strict=True):
             part.put(world_from_model)
         solids = _solids(into, [*pile, *batch])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.poses import Floats
+from ...core.poses import Bools, Floats, Ints
 from ...datasets.dump.records import Ground
 from .raycast import RaycastObject, RaycastScene
 
@@ -51,7 +51,7 @@ def trace_ground(actor: RaycastObject, solids: RaycastScene) -> Ground:
     return Ground(True, round(best.metres, 7) + 0.0, round(best.slope_deg, 4), surface)
 
 
-def _over(points: Floats, low: Floats, high: Floats) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+def _over(points: Floats, low: Floats, high: Floats) -> Bools:
     return ((points[:, :2] >= low[:2] - 1e-9) & (points[:, :2] <= high[:2] + 1e-9)).all(axis=1)
 
 
@@ -99,7 +99,7 @@ def _smallest_gap(
     cast_from = np.concatenate([points[first], points[chosen]])
     for index in np.argsort(gaps, kind="stable"):
         # A point that grazes into the target's side lies far below its top, but has not sunk that far.
-        if gaps[index] >= -1e-3 * size or target.distance_to(cast_from[index]) > -gaps[index] / 2:
+        if gaps[index] >= -1e-3 * size or not target.comes_within(cast_from[index], -gaps[index] / 2):
             slope = np.degrees(np.arccos(min(1.0, abs(target.normals[faces[index], 2]))))
             return _Gap(float(gaps[index]), float(slope))
     return _NO_GAP
@@ -107,7 +107,7 @@ def _smallest_gap(
 
 def _gaps(
     source: RaycastObject, points: Floats, target: RaycastObject, heading: int, size: float
-) -> tuple[Floats, np.ndarray[tuple[int], np.dtype[np.int_]]]:
+) -> tuple[Floats, Ints]:
     """Each ray starts halfway inside the source, so that a point which has sunk in gets a negative gap."""
     nudge = 1e-4 * size
     thickness = source.cast(points - heading * nudge * _UP, -heading * _UP)[0]

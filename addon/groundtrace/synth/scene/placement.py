@@ -11,22 +11,22 @@ import numpy as np
 from ...core.poses import Floats, pose, random_rotation, rotation_about, rotation_between, transform
 from ...datasets.dump.records import Candidate, Ground, point_to_dump
 from ...models.bin_cavity import NO_HOLLOW, Cavity
-from ..blender.physics import Body, Collider, Hull, settle
 from ..recipe.configuration import SpawnGroup
 from ..recipe.schema import SpawnZone
-from ..render.cycles.models import LoadedModel
-from ..render.cycles.scenery import Scenery
 from .bin_fill import Bin, PouredPart, pour
 from .ground_trace import trace_ground
+from .models import SHEET_GAP, LoadedModel
+from .props import Scenery
 from .raycast import RaycastObject, RaycastScene
 from .rng import in_box
 from .scatter import Scatterer, Turned, sample_orientation
-from .supports import UP, RefusalError, find_support, lowered, point_above, require_clear
+from .simulation import Body, Collider, Hull, Simulator
+from .supports import UP, RefusalError, find_support, lowered, points_above, require_clear
 
 
 @dataclass
 class Spawned:
-    template: LoadedModel
+    model: LoadedModel
     group: SpawnGroup
     candidate: Candidate
     solid: RaycastObject
@@ -34,12 +34,14 @@ class Spawned:
 
     @property
     def centre(self) -> Floats:
-        return transform(self.solid.world_from_local, self.template.shape.mesh.centre)
+        return transform(self.solid.world_from_local, self.model.mesh.centre)
 
 
 @dataclass
 class Population:
     requested: int
+    requested_targets: int
+    """Those of the requested instances that have a label."""
     candidates: list[Candidate]
     actors: list[Spawned]
     solids: RaycastScene
@@ -49,7 +51,7 @@ class Population:
 class _Request(NamedTuple):
     number: int
     group: SpawnGroup
-    template: LoadedModel
+    model: LoadedModel
 
 
 @dataclass
@@ -62,33 +64,36 @@ class BinError(Exception):
 
 def populate(
     groups: Sequence[SpawnGroup],
-    templates: Sequence[LoadedModel],
+    models: Sequence[LoadedModel],
     scenery: Sequence[Scenery],
     rng: np.random.Generator,
     resting_clearance_m: float,
+    simulator: Simulator,
 ) -> Population:
+    requests = _requests(groups, models, rng)
     # What falls comes last, so that it lands on what was seated.
-    requests = sorted(
-        _requests(groups, templates, rng), key=lambda request: request[0].zone.placement == "physics"
-    )
-    population = Population(len(requests), [], [], RaycastScene(part.solid for part in scenery))
+    requests.sort(key=lambda request: request[0].zone.placement == "physics")
+    targets = sum(model.source.label is not None for _, model in requests)
+    population = Population(len(requests), targets, [], [], RaycastScene(part.solid for part in scenery))
     scatterer = Scatterer(RaycastScene(population.solids.all))
     falling: list[Spawned] = []
     to_pour: dict[str, list[_Request]] = defaultdict(list)
-    for number, (group, template) in enumerate(requests):
+    for number, (group, model) in enumerate(requests):
         if group.zone.inside:
-            to_pour[group.zone.name].append(_Request(number, group, template))
-        elif actor := _place(number, group, template, population, falling, scatterer, rng):
+            to_pour[group.zone.name].append(_Request(number, group, model))
+        elif actor := _place(number, group, model, population, falling, scatterer, rng):
             population.actors.append(actor)
             if group.zone.placement == "physics":
                 falling.append(actor)
             else:
                 population.solids.add(actor.solid)
+            if group.zone.placement in ("seat", "free"):
                 scatterer.keep_clear_of(actor.solid)
     if falling:
-        _let_fall(falling, scenery, population)
+        _let_fall(falling, scenery, population, simulator)
     for zone_requests in to_pour.values():
-        _fill_bin(zone_requests, scenery, population, resting_clearance_m, rng)
+        _fill_bin(zone_requests, scenery, population, resting_clearance_m, rng, simulator)
+    _raise_sheets(population, resting_clearance_m)
     for actor in population.actors:
         if not actor.ground.hit:
             actor.ground = trace_ground(actor.solid, population.solids)
@@ -96,68 +101,68 @@ def populate(
 
 
 def _requests(
-    groups: Sequence[SpawnGroup], templates: Sequence[LoadedModel], rng: np.random.Generator
+    groups: Sequence[SpawnGroup], models: Sequence[LoadedModel], rng: np.random.Generator
 ) -> list[tuple[SpawnGroup, LoadedModel]]:
-    def in_turn(models: list[int]) -> Iterator[int]:
+    def in_turn(indices: list[int]) -> Iterator[int]:
         while True:  # no model repeats before each has had its turn
-            yield from rng.permutation(models).tolist()
+            yield from rng.permutation(indices).tolist()
 
     requests = []
     for group in groups:
         chosen = group.models
         if group.choose is not None:
             chosen = rng.permutation(group.models)[: group.choose].tolist()
-        models = in_turn(chosen)
-        requests += [
-            (group, templates[next(models)]) for _ in range(rng.integers(*group.count, endpoint=True))
-        ]
+        turns = in_turn(chosen)
+        count = rng.integers(*group.count, endpoint=True)
+        requests += [(group, models[next(turns)]) for _ in range(count)]
     return [requests[index] for index in rng.permutation(len(requests))]
 
 
 def _place(
     number: int,
     group: SpawnGroup,
-    template: LoadedModel,
+    model: LoadedModel,
     population: Population,
     falling: list[Spawned],
     scatterer: Scatterer,
     rng: np.random.Generator,
 ) -> Spawned | None:
     zone = group.zone
-    name = _actor_name(template, number)
+    name = actor_name(model, number)
     turned = None
     if zone.placement == "scatter":
-        turned = Turned(name, template.shape, sample_orientation(template, group, rng))
+        turned = Turned(name, model.shape, sample_orientation(model, group, rng))
+        starts = points_above(zone, rng, zone.attempts)
+        obstacles = scatterer.obstacles_at(turned, starts)
+    request = _Request(number, group, model)
     for attempt in range(zone.attempts):
-        candidate = _add_candidate(_Request(number, group, template), attempt, population)
+        candidate = _add_candidate(request, attempt, population)
         ground = None
         try:
             if turned:
-                start = point_above(zone, rng)
+                start = starts[attempt]
                 _require_spacing(start, zone, population.actors, axes=2)
+                if obstacles[attempt]:
+                    raise RefusalError("overlap", f"with {obstacles[attempt]}", start)
                 solid, ground = scatterer.set_down(turned, start, zone)
             elif zone.placement == "seat":
-                solid = _seat(name, template, zone, population, rng)
+                solid = _seat(name, model, zone, population, rng)
             else:
-                solid = _release(name, template, zone, attempt, population, falling, rng)
+                solid = _release(name, model, zone, attempt, population, falling, rng)
         except RefusalError as refusal:
-            candidate.pos, candidate.reason, candidate.detail = (
-                point_to_dump(refusal.position),
-                refusal.reason,
-                refusal.detail,
-            )
+            candidate.pos = point_to_dump(refusal.position)
+            candidate.reason = refusal.reason
+            candidate.detail = refusal.detail
             continue
-        candidate.pos, candidate.status, candidate.actor = (
-            point_to_dump(solid.world_from_local[:3, 3]),
-            "accepted",
-            name,
-        )
-        return Spawned(template, group, candidate, solid, ground or Ground(hit=False))
+        candidate.pos = point_to_dump(solid.world_from_local[:3, 3])
+        candidate.status = "accepted"
+        candidate.actor = name
+        return Spawned(model, group, candidate, solid, ground or Ground(hit=False))
     return None
 
 
-def _actor_name(template: LoadedModel, number: int) -> str:
-    return re.sub(r"[^\w-]+", "_", f"{template.source.label or template.source.name}_{number:03d}")
+def actor_name(model: LoadedModel, number: int) -> str:
+    return re.sub(r"[^\w-]+", "_", f"{model.source.label or model.source.name}_{number:03d}")
 
 
 def _add_candidate(request: _Request, attempt: int, population: Population) -> Candidate:
@@ -166,8 +171,8 @@ def _add_candidate(request: _Request, attempt: int, population: Population) -> C
         id=f"c{len(population.candidates):05d}",
         request=request.number,
         attempt=attempt + 1,
-        label=request.template.source.label,
-        model=request.template.source.name,
+        label=request.model.source.label,
+        model=request.model.source.name,
         zone=request.group.zone.name,
         placement=request.group.zone.placement,
         pos=(0, 0, 0),
@@ -177,8 +182,8 @@ def _add_candidate(request: _Request, attempt: int, population: Population) -> C
     return candidate
 
 
-def _hull(template: LoadedModel, zone: SpawnZone) -> Hull:
-    return template.concave_hull if zone.is_concave else template.hull
+def _hull(model: LoadedModel, zone: SpawnZone) -> Hull:
+    return model.concave_hull if zone.is_concave else model.hull
 
 
 def _fill_bin(
@@ -187,16 +192,18 @@ def _fill_bin(
     population: Population,
     resting_clearance_m: float,
     rng: np.random.Generator,
+    simulator: Simulator,
 ) -> None:
     zone = requests[0].group.zone
     solid = next(part.solid for part in scenery if part.solid.name == zone.inside)
     cavity = Cavity.of(solid.shape.mesh, solid.world_from_local)
     if cavity is None:
         raise BinError(f"`{solid.name}` {NO_HOLLOW[0]}", NO_HOLLOW[1])
-    into = Bin(solid.name, cavity, list(population.solids.all), colliders_of(scenery, population.actors))
+    colliders = colliders_of(scenery, population.actors)
+    into = Bin(solid.name, cavity, list(population.solids.all), colliders, simulator)
     parts = [
-        PouredPart(_actor_name(template, number), template.shape, _hull(template, zone))
-        for number, _, template in requests
+        PouredPart(actor_name(model, number), model.shape, _hull(model, zone))
+        for number, _, model in requests
     ]
     pour(parts, into, zone.attempts, resting_clearance_m, rng)
     placed = sum(part.solid is not None for part in parts)
@@ -217,13 +224,13 @@ def _fill_bin(
             candidate.pos = point_to_dump(part.solid.world_from_local[:3, 3])
             candidate.status = "accepted"
             candidate.actor = part.name
-            population.actors.append(Spawned(request.template, request.group, candidate, part.solid))
+            population.actors.append(Spawned(request.model, request.group, candidate, part.solid))
             population.solids.add(part.solid)
 
 
 def _release(
     name: str,
-    template: LoadedModel,
+    model: LoadedModel,
     zone: SpawnZone,
     attempt: int,
     population: Population,
@@ -231,32 +238,32 @@ def _release(
     rng: np.random.Generator,
 ) -> RaycastObject:
     """A random pose in mid-air, with a clear ball around it."""
-    radius = template.shape.radius
+    radius = model.shape.radius
     centre = in_box(rng, zone.center, np.maximum(np.array(zone.size) - 2 * radius, 0))
     if zone.placement == "physics":
         centre[2] += attempt * radius  # a crowded zone stacks upwards
     rotation = random_rotation(rng)
     _require_spacing(centre, zone, population.actors, axes=3)
     for other in population.actors if zone.placement == "free" else falling:
-        if np.linalg.norm(other.centre - centre) < radius + other.template.shape.radius:
+        if np.linalg.norm(other.centre - centre) < radius + other.model.shape.radius:
             raise RefusalError("overlap", f"with {other.solid.name}", centre)
     if touched := population.solids.within(centre, radius):
         raise RefusalError("overlap", f"with {touched.name}", centre)
-    return RaycastObject(name, template.shape, pose(rotation, centre - rotation @ template.shape.mesh.centre))
+    return RaycastObject(name, model.shape, pose(rotation, centre - rotation @ model.mesh.centre))
 
 
 def _seat(
-    name: str, template: LoadedModel, zone: SpawnZone, population: Population, rng: np.random.Generator
+    name: str, model: LoadedModel, zone: SpawnZone, population: Population, rng: np.random.Generator
 ) -> RaycastObject:
     """Upright on the first surface under a random point at the top of the zone."""
-    start = point_above(zone, rng)
+    (start,) = points_above(zone, rng, 1)
     yaw_deg = rng.uniform(0, 360)
     support = find_support(start, zone, population.solids, [actor.solid for actor in population.actors])
     _require_spacing(support.spot, zone, population.actors, axes=2)
     rotation = (
-        rotation_between(UP, support.normal) @ rotation_about(UP, yaw_deg) @ rotation_between(template.up, UP)
+        rotation_between(UP, support.normal) @ rotation_about(UP, yaw_deg) @ rotation_between(model.up, UP)
     )
-    solid = lowered(name, template.shape, rotation, support, zone)
+    solid = lowered(name, model.shape, rotation, support, zone)
     for actor in population.actors:
         if (share := _footprint_overlap(solid, actor.solid)) > zone.max_overlap:
             detail = f"{share:.0%} of a footprint, with {actor.solid.name}"
@@ -280,31 +287,53 @@ def _footprint_overlap(a: RaycastObject, b: RaycastObject) -> float:
 
 
 def colliders_of(scenery: Sequence[Scenery], actors: Sequence[Spawned]) -> list[Collider]:
-    fixed = [*scenery, *(Scenery.of(actor.solid) for actor in actors)]
+    fixed = [*scenery, *(Scenery(actor.solid) for actor in actors)]
     return [collider for part in fixed for collider in part.colliders]
 
 
-def _let_fall(falling: list[Spawned], scenery: Sequence[Scenery], population: Population) -> None:
-    colliders = colliders_of(
-        scenery, [actor for actor in population.actors if actor.group.zone.placement != "physics"]
-    )
-    bodies = [
-        Body(_hull(actor.template, actor.group.zone), actor.solid.world_from_local) for actor in falling
-    ]
-    poses = settle(bodies, colliders)
+def _let_fall(
+    falling: list[Spawned], scenery: Sequence[Scenery], population: Population, simulator: Simulator
+) -> None:
+    fixed = [actor for actor in population.actors if actor.group.zone.placement != "physics"]
+    bodies = [Body(_hull(actor.model, actor.group.zone), actor.solid.world_from_local) for actor in falling]
+    poses = simulator.call("settle", bodies, colliders_of(scenery, fixed))
     lowest = min((solid.bounds[0, 2] for solid in population.solids.all), default=np.inf)
     for actor, world_from_model in zip(falling, poses, strict=True):
-        actor.solid = RaycastObject(actor.solid.name, actor.template.shape, world_from_model)
+        actor.solid = RaycastObject(actor.solid.name, actor.model.shape, world_from_model)
         if actor.solid.bounds[1, 2] > lowest:
             population.solids.add(actor.solid)
             continue
         candidate = actor.candidate
-        candidate.status, candidate.reason, candidate.actor = "refused", "fell", None
-        candidate.detail, candidate.ground = (
-            "it fell past every surface",
-            trace_ground(actor.solid, population.solids),
-        )
+        candidate.status = "refused"
+        candidate.actor = None
+        candidate.reason = "fell"
+        candidate.detail = "it fell past every surface"
+        candidate.ground = trace_ground(actor.solid, population.solids)
     population.actors = [actor for actor in population.actors if actor.candidate.status == "accepted"]
+
+
+def _raise_sheets(population: Population, resting_clearance_m: float) -> None:
+    """Leaves a gap under each sheet. In its support's own plane, either might be seen in any pixel."""
+    sheets = [actor for actor in population.actors if actor.model.is_sheet]
+    for actor in sorted(sheets, key=lambda actor: actor.solid.bounds[0, 2]):
+        gap_m = min(SHEET_GAP * actor.model.mesh.diagonal, resting_clearance_m / 2)
+        if actor.ground.hit:  # it stands on level ground, and nothing lies on it
+            _raise(actor, gap_m, population)
+            actor.ground.clearance_m = gap_m
+            continue
+        for _ in sheets:  # it may come up into the plane of another
+            clearance_m = trace_ground(actor.solid, population.solids).clearance_m
+            if clearance_m is None or not -gap_m <= clearance_m < gap_m / 2:
+                break
+            _raise(actor, gap_m - clearance_m, population)
+
+
+def _raise(actor: Spawned, height_m: float, population: Population) -> None:
+    raised = actor.solid.moved(height_m * UP)
+    population.solids.replace(actor.solid, raised)
+    actor.solid = raised
+    if actor.group.zone.inside or actor.group.zone.placement != "physics":  # else it is where it was let go
+        actor.candidate.pos = point_to_dump(raised.world_from_local[:3, 3])
 
 
 def tally(reasons: Counter[str]) -> str:

@@ -1,4 +1,4 @@
-"""Endless things to stand around the models: cartons, vessels, gadgets, lumps, cables, frames and panels.
+"""Procedural clutter to stand around the models: cartons, vessels, gadgets, lumps, cables, frames and panels.
 
 They are what a detector must learn to pass over, so they are as varied as the contents of a room, and most
 have the models' own colours. Each is a mesh with vertex colours, and z points up.
@@ -19,7 +19,7 @@ from .rng import log_uniform, pick
 _AROUND = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _ALONG = np.linspace(0, 1, 10)
 _MODEL_COLOR_SHARE = 0.8
-_MAIN_COLOR_SHARE = 0.6  # of a thing's parts
+_MAIN_COLOR_SHARE = 0.6  # of an object's parts
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ def make_clutter_object(
     model_colors: Sequence[Floats],
     kinds: Sequence[str] | None = None,
 ) -> ClutterObject:
-    """A thing of one of `kinds`, or of any, whose box has a diagonal of `size_m`.
+    """An object of one of `kinds`, or of any, whose box has a diagonal of `size_m`.
 
     `model_colors` are sRGB, from 0 to 1.
     """
-    kinds = kinds or list(_KINDS)
-    shares = np.array([_KINDS[kind][1] for kind in kinds])
+    kinds = kinds or list(KIND_SHARES)
+    shares = np.array([KIND_SHARES[kind] for kind in kinds])
     kind = str(rng.choice(kinds, p=shares / shares.sum()))
     make_parts, _, printed_share = _KINDS[kind]
     main_color = everyday_color(rng)
@@ -217,7 +217,7 @@ def _panel(rng: np.random.Generator) -> list[Mesh]:
     return [Mesh.box(-half, half).stretched(rotation_about((1, 0, 0), tilt_deg))]
 
 
-# For each kind: how it is made, its share of all things, and the share of them that is printed.
+# For each kind: how it is made, its share of all clutter, and the share of them that is printed.
 _KINDS = {
     "carton": (_carton, 0.12, 0.9),
     "vessel": (_vessel, 0.18, 0.6),
@@ -227,3 +227,4 @@ _KINDS = {
     "frame": (_frame, 0.06, 0.4),
     "panel": (_panel, 0.02, 1.0),
 }
+KIND_SHARES = {kind: share for kind, (_, share, _) in _KINDS.items()}

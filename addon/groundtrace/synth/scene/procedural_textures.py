@@ -7,21 +7,49 @@ printed, or cut from a photograph.
 import colorsys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw
 
+from ...core.color import to_srgb
 from ...core.poses import Floats
 from .rng import log_uniform, pick
+from .scene import Texture
 
 SIDE_PX = 1024
+TILES_A_SIDE = 8
+_NOISE_PX = 512
 _SHEETS = (30, 120)
 _PHOTOGRAPH_SHARE = 0.3
 _SQUARE = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
 _TURNS = np.linspace(0, 2 * np.pi, 14, endpoint=False)
 _DISC = np.column_stack([np.cos(_TURNS), np.sin(_TURNS)])
 _FORMS = (_SQUARE, _SQUARE, _DISC, _DISC[::5])
+
+
+@cache
+def noise_texture() -> Texture:
+    """Grey clouds that tile, whose linear values span 0 to 1."""
+    frequencies = np.fft.fftfreq(_NOISE_PX, 1 / _NOISE_PX)
+    cycles = np.hypot(*np.meshgrid(frequencies, frequencies))
+    white = np.random.default_rng(0).normal(size=cycles.shape)
+    noise = np.fft.ifft2(np.fft.fft2(white) / (cycles + 6) ** 1.3).real
+    return _grey_texture("noise", to_srgb(0.5 + (noise - noise.mean()) / (4 * noise.std())))
+
+
+@cache
+def tiles_texture() -> Texture:
+    """Square tiles that are white or a little darker, with dark joints."""
+    tile_px = SIDE_PX // TILES_A_SIDE
+    tile = np.pad(np.ones((tile_px - 4, tile_px - 4)), 2)
+    shades = np.random.default_rng(0).uniform(0.86, 1, (TILES_A_SIDE, TILES_A_SIDE))
+    return _grey_texture("tiles", np.maximum(np.kron(shades, tile), 0.48))
+
+
+def _grey_texture(key: str, srgb: Floats) -> Texture:
+    return Texture(key, np.dstack([np.rint(255 * srgb).astype(np.uint8)] * 3))
 
 
 def everyday_color(rng: np.random.Generator) -> Floats:

@@ -1,4 +1,4 @@
-"""Random draws. Each purpose has its own stream, so that changing one part of a recipe leaves the rest."""
+"""Random sampling. Each purpose has its own stream, so that changing one part of a recipe leaves the rest."""
 
 import colorsys
 import zlib
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...core.color import to_linear
 from ...core.poses import Floats
 from ..recipe.schema import ColorRange, Colors, bounds
 
@@ -40,6 +41,11 @@ def sample_color(rng: np.random.Generator, colors: Colors) -> tuple[float, float
         red, green, blue = (colors.low + shares * np.subtract(colors.high, colors.low)).tolist()
         return red, green, blue
     return pick(rng, colors)
+
+
+def linear_color(srgb: Any) -> tuple[float, float, float]:
+    red, green, blue = to_linear(srgb).tolist()
+    return red, green, blue
 
 
 def in_box(rng: np.random.Generator, center: Sequence[float], size: Sequence[float] | Floats) -> Floats:

@@ -1,43 +1,41 @@
 """Scattering models and procedural clutter side by side, in any orientation, with no simulation.
 
-Outlines seen from above keep them apart. On level ground that takes two rays for each, which makes a crowded
-scene far cheaper than with `seat` or `physics`.
+Outlines seen from above keep them apart. On open, level ground that takes no ray at all, which makes a
+crowded scene far cheaper than with `seat` or `physics`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from ...core.poses import Floats, pose, random_rotation, rotation_about, rotation_between
+from ...core.poses import Floats, pose, random_rotation, rotation_about, rotation_between, transform
 from ...datasets.dump.records import Ground
 from ..recipe.configuration import SpawnGroup
 from ..recipe.schema import Clutter, Recipe, SpawnZone, bounds
-from ..render.cycles.models import LoadedModel
-from .procedural_clutter import ClutterObject, make_clutter_object
+from .asset_pools import AssetPools, PooledClutter
+from .models import LoadedModel
 from .raycast import BvhMesh, RaycastObject, RaycastScene
 from .rng import log_uniform, pick
-from .supports import UP, RefusalError, Support, find_support, lowered, point_above, require_clear
+from .supports import UP, RefusalError, Support, find_support, lowered, points_above, require_clear, top_of
 
-# An outline is the extent along each of these directions: a polygon of 16 sides that holds the thing.
+# An outline is the extent along each of these directions: a polygon of 16 sides that holds the object.
 _ANGLES = np.linspace(0, np.pi, 8, endpoint=False)
-_DIRECTIONS = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES), np.zeros(8)])
+_DIRECTIONS_AND_UP = np.vstack([_DIRECTIONS, UP])
+_WORLD_AXES = [0, 4, 8]  # x, y and z among those
 
 _LEVEL_TOLERANCE = 1e-4  # of a mesh's size: above the rounding of a ray, and far below what shows
-
+_SAME_HEIGHT = 1e-6  # of a support's size
+_PLACES_AT_ONCE = 64
 _TUMBLED_SHARE = 0.2
 
 
 def outline_of(points: Floats) -> Floats:
     """(2, 8): the lowest and the highest reach of (N, 3) points along each direction."""
-    reach = _DIRECTIONS.T @ points[:, :2].T
+    reach = _DIRECTIONS @ points.T
     return np.array([reach.min(axis=1), reach.max(axis=1)])
-
-
-def moved_outline(outline: Floats, offset: Floats) -> Floats:
-    return outline + offset[:2] @ _DIRECTIONS
 
 
 class Footprints:
@@ -45,52 +43,112 @@ class Footprints:
 
     def __init__(self) -> None:
         self._names: list[str] = []
-        self._outlines = np.empty((0, 2, len(_ANGLES)))
+        self._limits = np.empty((2 * len(_ANGLES), 0))
+        """A column for each outline: its highest reach along each direction, and against each."""
 
     def add(self, name: str, outline: Floats) -> None:
         self._names.append(name)
-        self._outlines = np.concatenate([self._outlines, [outline]])
+        self._limits = np.column_stack([self._limits, np.concatenate([outline[1], -outline[0]])])
 
-    def in_the_way(self, outline: Floats) -> str | None:
-        """The name of something whose outline overlaps this one."""
-        overlaps = ((self._outlines[:, 0] < outline[1]) & (self._outlines[:, 1] > outline[0])).all(axis=1)
-        if not overlaps.any():
-            return None
-        return self._names[overlaps.argmax()]
+    def in_the_way(self, outline: Floats, offsets: Floats) -> list[str | None]:
+        """For each of (N, 3) offsets of this outline, the name of something that it then overlaps."""
+        if not self._names:
+            return [None] * len(offsets)
+        shifts = _DIRECTIONS @ offsets.T
+        lows = np.concatenate([outline[0, :, None] + shifts, -outline[1, :, None] - shifts])
+        names: list[str | None] = []
+        for first in range(0, len(offsets), _PLACES_AT_ONCE):
+            some = lows[:, first : first + _PLACES_AT_ONCE]
+            overlaps = (some[:, :, None] < self._limits[:, None]).all(axis=0)
+            indices = np.where(overlaps.any(axis=1), overlaps.argmax(axis=1), -1)
+            names += [None if index < 0 else self._names[index] for index in indices.tolist()]
+        return names
+
+
+class Turned:
+    """A mesh in the orientation that it keeps while places are tried, so that crowding favours none.
+
+    Attributes:
+        rotation: It may scale too.
+        outline, box: Its reach around the centre of the mesh's own box, the second in the world's axes.
+    """
+
+    def __init__(self, name: str, shape: BvhMesh, rotation: Floats) -> None:
+        self.name = name
+        self.shape = shape
+        self.rotation = rotation
+        directions = _DIRECTIONS_AND_UP @ rotation
+        reach = directions @ shape.outer_points.T
+        extent = np.array([reach.min(axis=1), reach.max(axis=1)]) - directions @ shape.mesh.centre
+        self.outline = extent[:, :-1]
+        self.box = extent[:, _WORLD_AXES]
+
+    def standing_at(self, x: float, y: float, height: float) -> RaycastObject:
+        """With its centre over this point, and its lowest point at this height."""
+        centre = np.array([x, y, height - self.box[0, 2]])
+        world_from_model = pose(self.rotation, centre - self.rotation @ self.shape.mesh.centre)
+        return RaycastObject(self.name, self.shape, world_from_model, self.box + centre)
+
+
+def sample_orientation(model: LoadedModel, group: SpawnGroup, rng: np.random.Generator) -> Floats:
+    """Upright, in a stable pose or tumbled, by the weights of the group's zone."""
+    poses = group.zone.poses
+    choice = rng.uniform(0, poses.upright + poses.stable + poses.tumbled)
+    if choice < poses.tumbled:
+        return random_rotation(rng)
+    if choice < poses.tumbled + poses.stable:
+        up = rng.choice(model.stable_poses.ups, p=model.stable_poses.chances)
+    elif given := group.up_directions.get(model.source.name):
+        up = np.array(pick(rng, given))
+    else:
+        up = model.up
+    return rotation_about(UP, rng.uniform(0, 360)) @ rotation_between(up / np.linalg.norm(up), UP)
 
 
 @dataclass(frozen=True)
-class Turned:
-    """A mesh in the orientation that it keeps while places are tried, so that crowding favours none."""
+class _OpenGround:
+    """A level rectangle of scenery under a zone, and the boxes of all that rises above it."""
 
     name: str
-    shape: BvhMesh
-    rotation: Floats
+    height: float
+    rectangle: tuple[float, ...]
+    """The lowest x and y, and the highest."""
+    obstacles: Floats
+    """(N, 2, 3)"""
+    zone_top: float
 
-    @cached_property
-    def points(self) -> Floats:
-        """The vertices, around the centre of the mesh's box."""
-        return (self.shape.mesh.vertices - self.shape.mesh.centre) @ self.rotation.T
+    @classmethod
+    def under(cls, zone: SpawnZone, scenery: RaycastScene) -> "_OpenGround | None":
+        try:
+            support = find_support(top_of(zone), zone, scenery, [])
+        except RefusalError:
+            return None
+        solid = support.solid
+        face_low, face_high = solid.face_bounds
+        tolerance = _SAME_HEIGHT * np.linalg.norm(solid.bounds[1] - solid.bounds[0])
+        is_level = np.abs(solid.face_bounds[..., 2] - support.spot[2]).max(axis=0) < tolerance
+        if not is_level.any():
+            return None
+        low = face_low[is_level].min(axis=0)
+        high = face_high[is_level].max(axis=0)
+        a, b, c = solid.vertices[solid.shape.mesh.faces[is_level].T]
+        if not np.isclose(np.abs(np.cross(b - a, c - a)[:, 2]).sum() / 2, (high - low)[:2].prod(), atol=0):
+            return None  # the level faces do not fill their rectangle
+        others = np.array([other.bounds for other in scenery.all if other is not solid]).reshape(-1, 2, 3)
+        boxes = np.concatenate([solid.face_bounds.swapaxes(0, 1), others])
+        obstacles = boxes[boxes[:, 1, 2] > high[2] + tolerance]
+        return cls(solid.name, high[2], (*low[:2], *high[:2]), obstacles, top_of(zone)[2])
 
-    @cached_property
-    def outline(self) -> Floats:
-        return outline_of(self.points)
-
-
-def sample_orientation(template: LoadedModel, group: SpawnGroup, rng: np.random.Generator) -> Floats:
-    """Upright, in a stable pose or tumbled, by the weights of the group's zone."""
-    poses = group.zone.poses
-    weights = np.array([poses.upright, poses.stable, poses.tumbled])
-    kind = rng.choice(["upright", "stable", "tumbled"], p=weights / weights.sum())
-    if kind == "tumbled":
-        return random_rotation(rng)
-    if kind == "stable":
-        up = rng.choice(template.stable_poses.ups, p=template.stable_poses.chances)
-    elif given := group.up_directions.get(template.source.name):
-        up = np.array(pick(rng, given))
-    else:
-        up = template.up
-    return rotation_about(UP, rng.uniform(0, 360)) @ rotation_between(up / np.linalg.norm(up), UP)
+    def has_room_for(self, solid: RaycastObject) -> bool:
+        (left, front, _), (right, back, top) = solid.bounds.tolist()
+        x0, y0, x1, y1 = self.rectangle
+        if not (x0 <= left and right <= x1 and y0 <= front and back <= y1):
+            return False
+        if not len(self.obstacles):
+            return True
+        column_top = right, back, max(top, self.zone_top)
+        meets = (self.obstacles[:, 0] <= column_top) & (self.obstacles[:, 1] >= solid.bounds[0])
+        return not meets.all(axis=1).any()
 
 
 class Scatterer:
@@ -99,75 +157,101 @@ class Scatterer:
     def __init__(self, scenery: RaycastScene) -> None:
         self._scenery = scenery
         self._footprints = Footprints()
+        self._open_ground: dict[str, _OpenGround | None] = {}
 
     def keep_clear_of(self, solid: RaycastObject) -> None:
-        self._footprints.add(solid.name, outline_of(solid.vertices))
+        self._footprints.add(solid.name, _outline_of_solid(solid))
+
+    def obstacles_at(self, turned: Turned, starts: Floats) -> list[str | None]:
+        """What takes up the place under each of (N, 3) points."""
+        return self._footprints.in_the_way(turned.outline, starts)
 
     def set_down(self, turned: Turned, start: Floats, zone: SpawnZone) -> tuple[RaycastObject, Ground | None]:
-        """The mesh on the surface under `start`, and its ground trace if that is known without tracing."""
-        outline = moved_outline(turned.outline, start)
-        if other := self._footprints.in_the_way(outline):
-            raise RefusalError("overlap", f"with {other}", start)
-        support = find_support(start, zone, self._scenery, [])
+        """Puts the mesh on the surface under `start`, which has no obstacle, and takes that place.
 
-        lowest = turned.points[turned.points[:, 2].argmin()]
-        centre = support.spot - lowest[2] * UP
-        world_from_model = pose(turned.rotation, centre - turned.rotation @ turned.shape.mesh.centre)
-        solid = RaycastObject(turned.name, turned.shape, world_from_model)
-        ground: Ground | None = Ground(hit=True, clearance_m=0.0, slope_deg=0.0, surface=support.solid.name)
-        if not _stands_on_level_ground(solid, centre + lowest, support):
+        Returns it, and its ground trace if that is known without tracing.
+        """
+        if zone.name not in self._open_ground:
+            self._open_ground[zone.name] = _OpenGround.under(zone, self._scenery)
+        if ground := self._open_ground[zone.name]:
+            solid = turned.standing_at(start[0], start[1], ground.height)
+            if ground.has_room_for(solid):
+                self._footprints.add(turned.name, turned.outline + _DIRECTIONS @ start)
+                return solid, _resting_on(ground.name)
+        return self._set_down_by_rays(turned, start, zone)
+
+    def _set_down_by_rays(
+        self, turned: Turned, start: Floats, zone: SpawnZone
+    ) -> tuple[RaycastObject, Ground | None]:
+        support = find_support(start, zone, self._scenery, [])
+        solid = turned.standing_at(*support.spot)
+        ground: Ground | None = _resting_on(support.solid.name)
+        if not _stands_on_level_ground(solid, support):
             ground = None
             tilted = rotation_between(UP, support.normal) @ turned.rotation
             solid = lowered(turned.name, turned.shape, tilted, support, zone)
-            if other := self._footprints.in_the_way(outline_of(solid.vertices)):
+            if other := self._footprints.in_the_way(_outline_of_solid(solid), np.zeros((1, 3)))[0]:
                 raise RefusalError("overlap", f"with {other}", support.spot)
         require_clear(solid, support, self._scenery)
+        self.keep_clear_of(solid)
         return solid, ground
 
 
-def _stands_on_level_ground(solid: RaycastObject, contact: Floats, support: Support) -> bool:
+def _outline_of_solid(solid: RaycastObject) -> Floats:
+    return outline_of(transform(solid.world_from_local, solid.shape.outer_points))
+
+
+def _resting_on(surface: str) -> Ground:
+    return Ground(hit=True, clearance_m=0.0, slope_deg=0.0, surface=surface)
+
+
+def _stands_on_level_ground(solid: RaycastObject, support: Support) -> bool:
     """Whether the support is right under the solid's lowest point, and nowhere higher beneath the solid."""
-    tolerance = _LEVEL_TOLERANCE * solid.shape.mesh.diagonal
-    (distance,), _ = support.solid.cast(contact[None] + solid.shape.radius * UP, -UP)
-    if abs(distance - solid.shape.radius) > tolerance:
-        return False
     low, high = solid.bounds
-    face_low, face_high = support.solid.face_bounds
-    beneath = (face_low <= high).all(axis=1) & (face_high[:, :2] >= low[:2]).all(axis=1)
-    return not (face_high[beneath, 2] > low[2] + tolerance).any()
+    size = np.linalg.norm(high - low)
+    tolerance = _LEVEL_TOLERANCE * size
+    points = transform(solid.world_from_local, solid.shape.outer_points)
+    contact = points[points[:, 2].argmin()]
+    (distance,), _ = support.solid.cast(contact[None] + size / 2 * UP, -UP)
+    if abs(distance - size / 2) > tolerance:
+        return False
+    return not len(support.solid.triangles_in(low + tolerance * UP, high))
 
 
 @dataclass(frozen=True)
 class PlacedClutter:
-    thing: ClutterObject
+    pooled: PooledClutter
+    size_m: float
     solid: RaycastObject
     entry: Clutter
 
 
 def place_clutter(
-    recipe: Recipe, scatterer: Scatterer, model_colors: Sequence[Floats], rng: np.random.Generator
+    recipe: Recipe, scatterer: Scatterer, pools: AssetPools, rng: np.random.Generator
 ) -> Iterator[PlacedClutter]:
-    """The things of `environment.clutter` that found a place."""
+    """The objects of `environment.clutter` that found a place."""
     zones = {zone.name: zone for zone in recipe.spawn_zones}
     for index, entry in enumerate(recipe.environment.clutter):
         low, high = bounds(entry.count)
-        sizes_m = log_uniform(rng, *bounds(entry.size_m), rng.integers(int(low), int(high), endpoint=True))
+        count = int(rng.integers(int(low), int(high), endpoint=True))
         # The large ones go first, or they would find no gap.
-        for number, size_m in enumerate(np.sort(sizes_m)[::-1]):
-            thing = make_clutter_object(rng, size_m, model_colors, entry.kinds)
-            rotation = rotation_about(UP, rng.uniform(0, 360))
+        sizes_m = np.sort(log_uniform(rng, *bounds(entry.size_m), count))[::-1].tolist()
+        for number, pooled in enumerate(pools.sample_clutter(entry.kinds, count, rng)):
             if rng.uniform() < _TUMBLED_SHARE:
                 rotation = random_rotation(rng)
-            turned = Turned(f"{thing.kind}_{index}_{number:03d}", BvhMesh(thing.mesh), rotation)
+            else:
+                rotation = rotation_about(UP, rng.uniform(0, 360))
+            turned = Turned(f"{pooled.kind}_{index}_{number:03d}", pooled.shape, rotation * sizes_m[number])
             if solid := _find_place(turned, zones[entry.zone], scatterer, rng):
-                scatterer.keep_clear_of(solid)
-                yield PlacedClutter(thing, solid, entry)
+                yield PlacedClutter(pooled, sizes_m[number], solid, entry)
 
 
 def _find_place(
     turned: Turned, zone: SpawnZone, scatterer: Scatterer, rng: np.random.Generator
 ) -> RaycastObject | None:
-    for _ in range(zone.attempts):
-        with suppress(RefusalError):
-            return scatterer.set_down(turned, point_above(zone, rng), zone)[0]
+    starts = points_above(zone, rng, zone.attempts)
+    for attempt, obstacle in enumerate(scatterer.obstacles_at(turned, starts)):
+        if obstacle is None:
+            with suppress(RefusalError):
+                return scatterer.set_down(turned, starts[attempt], zone)[0]
     return None

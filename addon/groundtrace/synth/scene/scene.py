@@ -7,7 +7,7 @@ uploaded from one scene to the next. A long run meets any number of keys, so tha
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,9 @@ from ...core.camera import Camera
 from ...core.lens_remap import label_pinhole, picture_pinhole
 from ...core.mesh import Mesh
 from ...core.poses import Floats
-from ...datasets.dump.records import Candidate, Frame
+
+if TYPE_CHECKING:  # Blender imports this module, and has only numpy
+    from ...datasets.dump.records import Candidate, Frame
 
 Color = tuple[float, float, float]
 Vector = tuple[float, float, float]
@@ -131,6 +133,14 @@ class Look:
     """None keeps the world of the recipe's .blend file."""
 
 
+@dataclass(frozen=True)
+class AnimatedFile:
+    """A glTF file whose bones and first animation Blender plays, in a loop."""
+
+    path: str
+    to_metres: Vector
+
+
 @dataclass(frozen=True, eq=False)
 class SceneObject:
     name: str
@@ -142,6 +152,8 @@ class SceneObject:
     identity: int = 0
     """Its value in the identity array: k + 1 for actor k, and 0 for scenery."""
     role: Literal["actor", "prop", "clutter"] = "prop"
+    animation: AnimatedFile | None = None
+    """For a clip's target. Cycles shows this file at the view's time, of which `mesh` is the surface."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,9 +169,10 @@ class View:
     """For a renderer's noise, and for the camera response."""
     number: int = 0
     """Of the view in its scene. The sensors of a rig share it."""
+    time_s: float = 0.0
     moved: dict[int, SceneObject] = field(default_factory=dict)
     """What replaces some of the scene's objects in this view, by their index: the target of a clip."""
-    record: Frame | None = None
+    record: "Frame | None" = None
     """What the dump stores about it, as far as that is known before rendering."""
 
     @property
@@ -179,7 +192,7 @@ class Scene:
     views: tuple[View, ...]
     requested: int = 0
     """How many instances the recipe asked for."""
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list["Candidate"] = field(default_factory=list)
     """Every placement that was tried, for the manifest."""
     files: dict[str, bytes] = field(default_factory=dict)
     """What the dump keeps once for the scene, by its path there: the surface of a clip's target."""

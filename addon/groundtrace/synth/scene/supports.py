@@ -9,12 +9,11 @@ from ...core.poses import Floats, pose
 from ..recipe.schema import SpawnZone
 from .ground_trace import trace_ground
 from .raycast import BvhMesh, RaycastObject, RaycastScene
-from .rng import in_box
 
 UP = np.array([0.0, 0.0, 1.0])
 _ABOVE_ZONE_M = 1e-4  # so that a surface at the zone's very top or bottom is found
 _SLOPE_SLACK_DEG = 1e-4
-_SURFACE_PROBES = 1_000
+_POINTS_TRIED = 1_000
 
 
 @dataclass
@@ -33,9 +32,14 @@ class Support:
     normal: Floats
 
 
-def point_above(zone: SpawnZone, rng: np.random.Generator) -> Floats:
-    """A random point at the top of the zone."""
-    return in_box(rng, zone.center, (*zone.size[:2], 0)) + UP * (zone.size[2] / 2 + _ABOVE_ZONE_M)
+def top_of(zone: SpawnZone) -> Floats:
+    """The middle of the zone's top."""
+    return zone.center + UP * (zone.size[2] / 2 + _ABOVE_ZONE_M)
+
+
+def points_above(zone: SpawnZone, rng: np.random.Generator, count: int) -> Floats:
+    """(count, 3) random points at the top of the zone."""
+    return top_of(zone) + rng.uniform(-0.5, 0.5, (count, 3)) * (*zone.size[:2], 0)
 
 
 def find_support(
@@ -59,28 +63,32 @@ def find_support(
 
 def holds_a_support(zone: SpawnZone, solids: RaycastScene) -> bool:
     """Whether anything can be set down in the zone. The same points are tried in every scene."""
-    rng = np.random.default_rng(0)
-    for _ in range(_SURFACE_PROBES):
+    for start in points_above(zone, np.random.default_rng(0), _POINTS_TRIED):
         with suppress(RefusalError):
-            find_support(point_above(zone, rng), zone, solids, [])
+            find_support(start, zone, solids, [])
             return True
     return False
 
 
 def lowered(name: str, shape: BvhMesh, rotation: Floats, support: Support, zone: SpawnZone) -> RaycastObject:
-    """The shape, held well clear of the support first, and then lowered by exactly the gap beneath it."""
-    held = pose(rotation, support.spot + 2 * shape.radius * UP - rotation @ shape.mesh.centre)
-    beneath = trace_ground(RaycastObject(name, shape, held), RaycastScene([support.solid]))
+    """The shape, held well clear of the support first, and then lowered by exactly the gap beneath it.
+
+    `rotation` may scale too.
+    """
+    height = 2 * shape.radius * np.linalg.norm(rotation[0])
+    held = RaycastObject(
+        name, shape, pose(rotation, support.spot + height * UP - rotation @ shape.mesh.centre)
+    )
+    beneath = trace_ground(held, RaycastScene([support.solid]))
     if beneath.clearance_m is None or (beneath.slope_deg or 0) > zone.max_slope_deg + _SLOPE_SLACK_DEG:
         detail = f"it would touch {support.solid.name} where that is too steep"
         raise RefusalError("slope", detail, support.spot)
-    return RaycastObject(name, shape, pose(np.eye(3), -beneath.clearance_m * UP) @ held)
+    return held.moved(-beneath.clearance_m * UP)
 
 
 def require_clear(solid: RaycastObject, support: Support, solids: RaycastScene) -> None:
     """Refuses a solid whose surface crosses that of any of `solids` but its support."""
-    lift = pose(np.eye(3), 1e-3 * solid.shape.radius * UP)
-    lifted = RaycastObject(solid.name, solid.shape, lift @ solid.world_from_local)
+    lifted = solid.moved(5e-4 * np.linalg.norm(solid.bounds[1] - solid.bounds[0]) * UP)
     for other in solids.near(*solid.bounds):
         if other is not support.solid and lifted.intersects(other):
             raise RefusalError("overlap", f"with {other.name}", support.spot)

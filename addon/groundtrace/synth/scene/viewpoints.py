@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,7 +34,8 @@ def find_viewpoint(
     rng: np.random.Generator,
     frame_id: str,
 ) -> Viewpoint:
-    zones, qa = plan.recipe.camera.zones, plan.recipe.qa
+    zones = plan.recipe.camera.zones
+    qa = plan.recipe.qa
     if plan.recipe.camera.zone_order == "in_turn":
         views_before = frame_number(frame_id) * plan.recipe.frames // plan.frames_per_scene
         zones = [zones[views_before % len(zones)]]
@@ -42,22 +44,19 @@ def find_viewpoint(
     for attempt in range(1, qa.viewpoint_attempts + 1):
         zone = zones[rng.choice(len(zones), p=weights / weights.sum())]
         target = in_box(rng, zone.target, zone.target_size)
-        eye = target + sample(rng, zone.distance_m) * direction(
-            sample(rng, zone.azimuth_deg), sample(rng, zone.elevation_deg)
-        )
+        distance_m = sample(rng, zone.distance_m)
+        eye = target + distance_m * direction(sample(rng, zone.azimuth_deg), sample(rng, zone.elevation_deg))
         if zone.aim_among and targets:
             target = _most_central(targets, zone.aim_among, rng)
         world_from_camera = look_at(eye, target, sample(rng, zone.roll_deg))
         eyes = [(world_from_camera @ sensor.first_from_sensor)[:3, 3] for sensor in plan.rig] or [eye]
         if any(solids.within(place, qa.min_camera_clearance_m) for place in eyes):
             rejections["too_close_to_surface"] += 1
-        elif (
-            seen := count_visible(plan.camera, world_from_camera, solids, targets)
-        ) < qa.min_visible_targets:
+            continue
+        seen, valid = sight_check(plan.camera, world_from_camera, solids, targets)
+        if seen < min(qa.min_visible_targets, len(targets)):
             rejections["too_few_targets"] += 1
-        elif (
-            valid := depth_valid_percent(plan.camera, world_from_camera, solids)
-        ) < qa.min_depth_valid_percent:
+        elif valid < qa.min_depth_valid_percent:
             rejections["too_little_depth"] += 1
         else:
             validation = ViewpointValidation(
@@ -77,36 +76,33 @@ def find_viewpoint(
 
 
 def _most_central(targets: Sequence[RaycastObject], among: int, rng: np.random.Generator) -> Floats:
-    """Of `among` targets drawn at random, the centre that is nearest to the mean of their centres."""
+    """Of `among` targets chosen at random, the centre that is nearest to the mean of their centres."""
     centres = rng.permutation(np.array([target.bounds.mean(axis=0) for target in targets]))[:among]
     return centres[np.linalg.norm(centres - centres.mean(axis=0), axis=1).argmin()]
 
 
-def count_visible(
+def sight_check(
     camera: Camera, world_from_camera: Floats, solids: RaycastScene, targets: Sequence[RaycastObject]
-) -> int:
-    eye, camera_from_world = world_from_camera[:3, 3], np.linalg.inv(world_from_camera)
+) -> tuple[int, float]:
+    """How many targets the camera sees any part of, and the percentage of its image that has depth."""
+    eye = world_from_camera[:3, 3]
+    rotation = world_from_camera[:3, :3]
+    samples = np.array([transform(target.world_from_local, target.shape.samples) for target in targets])
+    owners = np.repeat([solids.all.index(target) for target in targets], samples.shape[1] if targets else 0)
+    to_samples = samples.reshape(-1, 3) - eye
+    in_camera = to_samples @ rotation
+    pixels = camera.project(in_camera)
+    is_inside = ((pixels >= 0) & (pixels <= (camera.width - 1, camera.height - 1))).all(axis=1)
+    is_inside &= in_camera[:, 2] > 0
 
-    def is_seen(target: RaycastObject) -> bool:
-        points = transform(target.world_from_local, target.shape.probes)
-        in_camera = transform(camera_from_world, points)
-        pixels = camera.project(in_camera)
-        in_image = (in_camera[:, 2] > 0) & (
-            (pixels >= 0) & (pixels <= (camera.width - 1, camera.height - 1))
-        ).all(axis=1)
-        hits = (solids.cast(eye, ray / np.linalg.norm(ray)) for ray in points[in_image] - eye)
-        return any(hit and hit.solid is target for hit in hits)
-
-    return sum(map(is_seen, targets))
+    grid = _grid_rays(camera) @ rotation.T
+    _, hit = solids.cast_from(eye, np.concatenate([grid, to_samples[is_inside]]))
+    seen = hit[len(grid) :][hit[len(grid) :] == owners[is_inside]]
+    return len(np.unique(seen)), round(100 * float(np.mean(hit[: len(grid)] >= 0)), 2)
 
 
-def depth_valid_percent(camera: Camera, world_from_camera: Floats, solids: RaycastScene) -> float:
-    axes = (
-        (np.arange(n) + 0.5) * size / n - 0.5
-        for n, size in zip(_GRID, (camera.width, camera.height), strict=True)
-    )
-    rays = camera.rays(np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)) @ world_from_camera[:3, :3].T
-    rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-    return round(
-        100 * sum(solids.cast(world_from_camera[:3, 3], ray) is not None for ray in rays) / len(rays), 2
-    )
+@lru_cache(maxsize=16)
+def _grid_rays(camera: Camera) -> Floats:
+    columns = (np.arange(_GRID[0]) + 0.5) * camera.width / _GRID[0] - 0.5
+    rows = (np.arange(_GRID[1]) + 0.5) * camera.height / _GRID[1] - 0.5
+    return camera.rays(np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2))

@@ -17,11 +17,11 @@ from ....core.errors import InputError
 from ....core.poses import Floats, transform
 from ....io.files import write_whole
 from ....jobs.progress import Counter, Progress
-from ....synth.blender.meshes import principled, render_time_shape, world_matrix
+from ....synth.blender.meshes import BlenderBvhMesh, principled, render_time_shape, world_matrix
 from ....synth.blender.overrides import layer_collections
 from ....synth.capture.depsgraph.frames import EvaluatedFrame, PosedTarget, read_scene
 from ....synth.capture.targets import Target, require_labellable, warn
-from ....synth.scene.raycast import BvhMesh, RaycastObject, RaycastScene
+from ....synth.scene.raycast import RaycastObject, RaycastScene
 from ..tasks import MarkedObject, cameras_of
 from .marked_scene import MarkedScene, hide_from_render
 
@@ -228,7 +228,7 @@ def spawn_zones(marked: Sequence[tuple[Any, MarkedObject]], reading: EvaluatedFr
 def _ground_under(corners: Floats, reading: EvaluatedFrame) -> Floats:
     """A recipe seats things only on what lies within the zone, and a box drawn by eye often hovers."""
     scenery = RaycastScene(
-        RaycastObject(part.owner.name, BvhMesh(part.mesh), part.world_from_part)
+        RaycastObject(part.owner.name, BlenderBvhMesh(part.mesh), part.world_from_part)
         for part in reading.scenery
         if part.mesh
     )

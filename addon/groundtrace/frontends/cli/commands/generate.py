@@ -21,24 +21,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("recipe", nargs="?", help=f"a YAML file, or one of {built_in} (default: the run's own, or clutter)")
     add("--out", type=Path, metavar="RUN", help="the run's folder (default: runs/RECIPE-HASH)")
     add_options(parser, GenerateOptions)
-    add_workers(parser, "Blenders (default: one for each of --gpus, or one)", cluster=True)
+    add_workers(parser, "Blenders (default: as many as keep the GPUs busy, or one)", cluster=True)
 
 
 def run(arguments: Namespace) -> int:
     options = options_from(arguments, GenerateOptions)
     blender = options.blender or os.environ.get("GROUNDTRACE_BLENDER") or None
-    render_here = None
-    if arguments.inside_blender and ((arguments.workers or 1) > 1 or options.gpus or arguments.scheduler):
-        blender = blender or Path(sys.executable).parents[3]  # more of the Blender that runs this script
-    elif arguments.inside_blender:
-        from ....synth.runs.inside_blender import RenderInThisBlender
-
-        render_here = RenderInThisBlender()
+    if arguments.inside_blender:
+        blender = blender or Path(sys.executable).parents[3]  # the Blender that runs this script
     options = replace(options, blender=blender)
     with workers_from(arguments) as workers, progress_bar() as progress:
-        result = run_generate(
-            arguments.recipe, arguments.out, options, workers, progress, render_here, print_status
-        )
+        result = run_generate(arguments.recipe, arguments.out, options, workers, progress, print_status)
 
     send_event(rendered={"images": result.rendered, "seconds": result.seconds})
     print(rendered(result.rendered, result.seconds))

@@ -1,4 +1,4 @@
-"""A clip's target: its objects in Blender, and its surface at any moment."""
+"""A clip's target from a glTF file: its objects in Blender, and its surface at any moment."""
 
 from pathlib import Path
 from typing import Any
@@ -11,26 +11,18 @@ from ....core.poses import Floats, pose, transform
 from ....datasets.dump.clip_surface import TargetSurface
 from ...blender.importers import GLTF_FROM_BLENDER, import_objects
 from ...blender.meshes import add_object, from_blender, material_indices, set_pose, world_matrix
-from ...recipe.assets import ModelSource
-from ...recipe.schema import Material
-from .models import load_template
+from ...scene.scene import AnimatedFile
 
-_LOOKS_AT_ANIMATION = 24
+_MOMENTS_COMPARED = 24
 
 
-class ClipTarget:
+class AnimatedTarget:
     """A glTF file keeps its objects, bones and first animation, which plays in a loop."""
 
-    def __init__(self, source: ModelSource) -> None:
-        self.template = load_template(source, Material())
-        self._root = add_object(source.name, None, np.eye(4))
-        if Path(source.path).suffix.lower() in (".glb", ".gltf"):
-            objects, model_from_import = (
-                import_objects(Path(source.path)),
-                pose(np.diag(source.to_metres)) @ GLTF_FROM_BLENDER,
-            )
-        else:
-            objects, model_from_import = [add_object(source.name, self.template.data, np.eye(4))], np.eye(4)
+    def __init__(self, file: AnimatedFile) -> None:
+        self._root = add_object("target", None, np.eye(4))
+        objects = import_objects(Path(file.path))
+        model_from_import = pose(np.diag(file.to_metres)) @ GLTF_FROM_BLENDER
         axes = add_object("axes", None, model_from_import)
         axes.parent = self._root
         for obj in objects:
@@ -46,9 +38,9 @@ class ClipTarget:
 
         self.surface = self._read_surface()
         moments = np.linspace(
-            0, self._loop_frames / bpy.context.scene.render.fps, _LOOKS_AT_ANIMATION if actions else 0
+            0, self._loop_frames / bpy.context.scene.render.fps, _MOMENTS_COMPARED if actions else 0
         )
-        still = 1e-6 * self.template.shape.mesh.diagonal
+        still = 1e-6 * np.linalg.norm(np.ptp(self.surface.vertices, axis=0))
         self.deforms = any(
             np.abs(self.vertices_at(seconds) - self.surface.vertices).max() > still for seconds in moments
         )
@@ -63,7 +55,8 @@ class ClipTarget:
 
     def _components(self, seconds: float) -> list[tuple[Any, Mesh]]:
         self.show(seconds, np.eye(4))
-        graph, components = bpy.context.evaluated_depsgraph_get(), []
+        graph = bpy.context.evaluated_depsgraph_get()
+        components = []
         for evaluated in (obj.evaluated_get(graph) for obj in self._meshes):
             mesh = from_blender(evaluated)
             assert mesh
@@ -77,7 +70,11 @@ class ClipTarget:
         return np.concatenate([mesh.vertices for _, mesh in self._components(seconds)])
 
     def _read_surface(self) -> TargetSurface:
-        components, faces, face_part, part_names, start = self._components(0), [], [], list[str](), 0
+        components = self._components(0)
+        faces = []
+        face_part = []
+        part_names: list[str] = []
+        start = 0
         for obj, mesh in components:
             faces.append(mesh.faces + start)
             face_part.append(material_indices(obj) + len(part_names))

@@ -1,61 +1,61 @@
 """Hands a rendered scene to BlenderProc's own, unmodified BOP writer."""
 
 import importlib.util
-from pathlib import Path
 
 import blenderproc as bproc
 import bpy
 import numpy as np
+from numpy.typing import NDArray
 
-from ....core.poses import BLENDER_FROM_NED, OPENGL_FROM_OPENCV
-from ....datasets.bop.image_files import fitting_depth_scale
-from ....datasets.dump.reader import Dump
-from ....datasets.dump.records import RGB, frame_name
-from ....io.files import remove, rename
-from ....io.images import read_rgb
-from ...recipe.plan import Plan
-from . import renderer
-from .scene_builder import BuiltScene
+from ....core.camera import Camera
+from ....core.mesh import Mesh
+from ....core.poses import OPENGL_FROM_OPENCV, Floats
+from ...blender.meshes import add_object, to_blender
+from .render_settings import aim
 
 _CYCLES_SKY_M = 1e10
 
 
-def write_native(dump_root: Path, scene: BuiltScene, plan: Plan, work: Path, out: Path) -> None:
-    """Writes the scene as a dataset of its own, and moves its one chunk to the scene's number in `out`."""
-    dump, first = Dump(dump_root), scene.number * plan.frames_per_scene
-    frames = [dump.frame(frame_name(first + index)) for index in range(plan.frames_per_scene)]
-    depths = [dump.depth_m(frame) for frame in frames]
-    farthest_m = max(float(depth.max(where=np.isfinite(depth), initial=0)) for depth in depths)
-    targets = []
-    for obj, actor in zip(scene.objects, scene.population.actors, strict=True):
-        if actor.template.source.obj_id is not None:
-            obj["category_id"] = actor.template.source.obj_id
-            targets.append(bproc.types.MeshObject(obj))
+def write_native(
+    out: str,
+    meshes: dict[int, Mesh],
+    instances: list[tuple[int, Floats]],
+    camera: Camera,
+    frames: list[tuple[Floats, NDArray[np.uint8], Floats]],
+    depth_scale: float,
+) -> None:
+    """Writes one scene as a dataset of its own.
 
-    partial, shown_frame = work / "native" / f"{scene.number:06d}", bpy.context.scene.frame_current
-    remove(partial)
-    bproc.utility.reset_keyframes()
-    renderer.aim(plan.camera, np.eye(4))
-    bpy.context.scene.camera.rotation_mode = "XYZ"  # which is what BlenderProc sets keyframes on
-    try:
-        for frame in frames:
-            bproc.camera.add_camera_pose(
-                BLENDER_FROM_NED @ frame.camera.world_from_camera @ OPENGL_FROM_OPENCV
-            )
-        bproc.writer.write_bop(
-            str(partial / out.name),
-            targets,
-            [np.where(np.isfinite(depth), depth, np.float32(_CYCLES_SKY_M)) for depth in depths],
-            [np.array(read_rgb(dump.file(frame, RGB))) for frame in frames],
-            depth_scale=fitting_depth_scale(farthest_m, plan.recipe.bop.depth_scale),
-            frames_per_chunk=plan.frames_per_scene,
-            ignore_dist_thres=np.inf,
-            calc_mask_info_coco=importlib.util.find_spec("bop_toolkit_lib") is not None,
-        )
-    finally:
-        bpy.context.scene.camera.animation_data_clear()
-        bpy.context.scene.frame_set(shown_frame)
-    (out / "train_pbr").mkdir(parents=True, exist_ok=True)
-    rename(partial / out.name / "camera.json", out / "camera.json", overwrite=True)
-    rename(partial / out.name / "train_pbr" / "000000", out / "train_pbr" / partial.name)
-    remove(partial)
+    Args:
+        out: The dataset's folder.
+        meshes: In metres, by BOP id.
+        instances: Each one's BOP id and `world_from_model`.
+        camera: That of all frames.
+        frames: Each one's `world_from_camera`, picture and depth in metres.
+        depth_scale: As in BOP.
+    """
+    scene = bpy.context.scene
+    data = {obj_id: to_blender("model", mesh) for obj_id, mesh in meshes.items()}
+    objects = []
+    for obj_id, world_from_model in instances:
+        objects.append(add_object("instance", data[obj_id], world_from_model))
+        objects[-1]["category_id"] = obj_id
+    shown_frame = scene.frame_current
+    scene.frame_start = scene.frame_end = 0
+    aim(camera, np.eye(4))
+    scene.camera.rotation_mode = "XYZ"  # which is what BlenderProc sets keyframes on
+    for world_from_camera, _, _ in frames:
+        bproc.camera.add_camera_pose(world_from_camera @ OPENGL_FROM_OPENCV)
+    bproc.writer.write_bop(
+        out,
+        [bproc.types.MeshObject(obj) for obj in objects],
+        [np.where(np.isfinite(depth_m), depth_m, np.float32(_CYCLES_SKY_M)) for _, _, depth_m in frames],
+        [np.array(picture) for _, picture, _ in frames],
+        depth_scale=depth_scale,
+        frames_per_chunk=len(frames),
+        ignore_dist_thres=np.inf,
+        calc_mask_info_coco=importlib.util.find_spec("bop_toolkit_lib") is not None,
+    )
+    scene.camera.animation_data_clear()
+    scene.frame_set(shown_frame)
+    bpy.data.batch_remove([*objects, *data.values()])

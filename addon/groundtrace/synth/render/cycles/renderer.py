@@ -1,188 +1,163 @@
-"""One Cycles render gives a frame's colours, its depth and its identity buffer, also behind a lens."""
+"""Cycles as a Renderer. It runs outside Blender, and sends the `Stage` there only what that lacks."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
-import blenderproc as bproc
-import bpy
 import numpy as np
 
-from ....core.camera import Camera
-from ....core.errors import GroundtraceError
-from ....core.lens_remap import label_pinhole
-from ....core.poses import OPENGL_FROM_OPENCV, Floats, Ints
-from ....core.render_passes import SKY_FROM_M
-from ....io.images import encode_png, read_rgb
-from ....sensors.camera_response import Response
-from ....sensors.lens import passes_through_lens, picture_through_lens
-from ...blender.meshes import Setting, set_pose
-from ...blender.overrides import pinned
-from ...capture.render_passes import CUT_OUT_BELOW_ALPHA, has_gaps_in_passes, pass_renderer
-from ...recipe.schema import Render, ResponseRanges
-from ..camera_response import sample_response
-from .exr import read_bgr
+from ....core.mesh import Mesh
+from ....core.render_passes import RenderPasses
+from ...scene.scene import AnimatedFile, Hdri, Look, Scene, SceneObject, Texture, View
+from ..renderer import Rendering
+from .render_check import require_matching_labels
 
-_CLIP_M = (1e-5, 1e6)
-_CENTRE_ONLY_PX = 0.01
-_ADAPTIVE_FROM_SAMPLES = 16  # with fewer no pixel stops early, and looking for one still costs time
-# The prefilter and the quality. On shiny metal the guiding albedo and normals are noisy, and the prefilter
-# NONE copies that noise into the picture. FAST allows for it; ACCURATE removes it, in two more passes.
-_DENOISERS = {"fast": ("FAST", "FAST"), "high": ("FAST", "HIGH"), "accurate": ("ACCURATE", "HIGH")}
+_MOST_BYTES_KEPT = 1_000_000_000
+_MOST_ASSETS_KEPT = 5_000
+_NOTHING: Any = np.empty(0)
+"""Stands in for the arrays of a key that Blender has already."""
+
+
+class Hook(NamedTuple):
+    path: str
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CyclesSettings:
+    """What holds for a whole run. The first four are the recipe's `render`."""
+
+    samples: int = 1
+    bounces: int = 2
+    denoise: bool = False
+    denoiser: str = "fast"
+    tone_map: bool = False
+    """Whether Blender's view transform makes the picture, as the recipe has no camera response."""
+    threads: int = 0
+    use_gpu: bool = True
+    gpu: int | None = None
+    scenery_file: str | None = None
+    animation: AnimatedFile | None = None
+    hook: Hook | None = None
+    seed: int = 0
+    redraws: bool = False
+    """Whether each view has a look of its own."""
+    toolkit_folder: str | None = None
 
 
 @dataclass(frozen=True)
-class Buffers:
-    rgb_png: bytes
-    response: Response | None
-    """What was drawn for the picture, if the recipe has a camera response."""
-    identity: Ints
-    """Each object's pass index."""
-    depth_m: Floats
+class RenderRequest:
+    scene: Scene | None
+    """None if it is that of the last request. It comes without views or records."""
+    view: View
+    is_new_look: bool
+    forget_assets: bool
+    class_names: list[str | None]
+    """Of the actors, for a hook."""
 
 
-def configure(settings: Render, threads: int, folder: Path) -> None:
-    bproc.renderer.set_max_amount_of_samples(settings.samples)
-    bproc.renderer.set_cpu_threads(threads)
-    bounces = settings.bounces
-    bproc.renderer.set_light_bounces(
-        diffuse_bounces=bounces,
-        glossy_bounces=bounces,
-        transmission_bounces=2 * bounces,
-        max_bounces=bounces,
-        transparent_max_bounces=16,
-    )
-    bproc.renderer.set_denoiser(None)  # BlenderProc's runs in the compositor, and has no cheaper settings
-    scene = bpy.context.scene
-    scene.cycles.use_denoising = bpy.context.view_layer.cycles.use_denoising = settings.denoise
-    scene.cycles.denoiser, scene.cycles.denoising_use_gpu = "OPENIMAGEDENOISE", scene.cycles.device == "GPU"
-    scene.cycles.denoising_prefilter, scene.cycles.denoising_quality = _DENOISERS[settings.denoiser]
-    bpy.context.view_layer.use_pass_normal = bpy.context.view_layer.use_pass_diffuse_color = False
-    scene.cycles.use_adaptive_sampling = settings.samples >= _ADAPTIVE_FROM_SAMPLES
-    scene.cycles.debug_use_spatial_splits = False
-    if settings.samples == 1:  # one ray at a random place would only fray the edges
-        scene.cycles.filter_width = _CENTRE_ONLY_PX
-    scene.cycles.sampling_pattern = "TABULATED_SOBOL"  # a table, where the default computes each number
-    for name in dir(scene.render):  # a PNG would carry the date, the host's name and the path
-        if name.startswith("use_stamp"):
-            setattr(scene.render, name, False)
-    for setting in pass_settings(scene, bpy.context.view_layer):
-        setattr(*setting)
-    add_pass_output(scene, folder)
+class RenderAnswer(NamedTuple):
+    light: Any
+    passes: RenderPasses
+    """Of the picture's camera. Its depth is NaN where a pixel was not rendered."""
+    label_passes: RenderPasses
+    """The same, unless the camera has a lens."""
 
 
-def pass_settings(scene: Any, view_layer: Any) -> list[Setting]:
-    """Switches on depth and object index, which Cycles takes at the pixel's centre."""
-    return [
-        (view_layer, "use_pass_z", True),
-        (view_layer, "use_pass_object_index", True),
-        (view_layer, "pass_alpha_threshold", CUT_OUT_BELOW_ALPHA),
-        (scene, "use_nodes", True),
-        (scene.render, "use_compositing", True),
-    ]
+class StagedBlender(Protocol):
+    def start(self) -> bool:
+        """Starts it unless it runs. Returns whether it was started."""
+
+    def call(self, task: str, *arguments: object) -> Any: ...
+
+    def close(self) -> None: ...
 
 
-def add_pass_output(scene: Any, folder: Path) -> list[Any]:
-    """Makes each render write those two passes into `folder`. Returns the new compositor nodes."""
-    nodes, links = scene.node_tree.nodes, scene.node_tree.links
-    layers = next(node for node in nodes if node.type == "R_LAYERS")
-    both, output = nodes.new("CompositorNodeCombineColor"), nodes.new("CompositorNodeOutputFile")
-    links.new(layers.outputs["Depth"], both.inputs[0])
-    links.new(layers.outputs["IndexOB"], both.inputs[1])
-    links.new(both.outputs[0], output.inputs[0])
-    output.base_path, output.file_slots[0].path = str(folder), "passes_"
-    output.format.file_format, output.format.color_mode = "OPEN_EXR", "RGB"
-    output.format.color_depth, output.format.exr_codec = "32", "NONE"
-    return [both, output]
+class CyclesRenderer:
+    """Also a `Simulator`, as the Blender that renders has the scenery file and the clip's target open."""
 
+    def __init__(self, blender: StagedBlender, settings: CyclesSettings) -> None:
+        self._blender = blender
+        self._settings = settings
+        self._about: dict[str, str] = {}
+        self._forget()
 
-def take_passes(folder: Path) -> tuple[Ints, Floats]:
-    """Reads and removes what `add_pass_output` wrote: object indices, and depth with `inf` for the sky.
+    def _forget(self) -> None:
+        self._sent: set[str] = set()
+        self._bytes_sent = 0
+        self._scene: Scene | None = None
+        self._look: Look | None = None
 
-    Where fog or a holdout would have left gaps in them, they are rendered again without it.
-    """
-    path = next(folder.glob("passes_*.exr"), None)
-    passes = read_bgr(path) if path else None
-    if path is None or passes is None:
-        raise GroundtraceError(
-            folder, "Blender wrote no depth pass", "Check that this folder's disk is not full"
-        )
-    path.unlink()
-    if has_gaps_in_passes():
-        with pass_renderer() as renderer:
-            sharp = renderer.render()
-        return sharp.index, sharp.depth_m
-    _, index, depth_m = np.moveaxis(passes, -1, 0)[:3]
-    return np.rint(index).astype(np.int32), np.where(depth_m < SKY_FROM_M, depth_m, np.float32(np.inf))
+    def start(self) -> dict[str, str]:
+        """Returns `device`, `blender` and, where it hosts, `blenderproc`."""
+        if self._blender.start():
+            self._forget()
+            self._about = self._blender.call("set_up", self._settings)
+        return self._about
 
+    def call(self, task: str, *arguments: object) -> Any:
+        self.start()
+        return self._blender.call(task, *arguments)
 
-def aim(camera: Camera, world_from_camera: Floats) -> None:
-    bproc.camera.set_intrinsics_from_K_matrix(camera.K, camera.width, camera.height, *_CLIP_M)
-    set_pose(bpy.context.scene.camera, world_from_camera @ OPENGL_FROM_OPENCV)
+    def render(self, scene: Scene, view: View) -> Rendering:
+        self.start()
+        answer: RenderAnswer = self._blender.call("render", self._request(scene, view))
+        if hook := self._settings.hook:
+            require_matching_labels(scene, view, answer.passes, hook.path)
+        passes = answer.label_passes
+        depth_m = np.nan_to_num(passes.depth_m, nan=np.inf, posinf=np.inf)
+        return Rendering(answer.light, depth_m, passes.index, self._settings.tone_map)
 
+    def close(self) -> None:
+        self._blender.close()
 
-def render(folder: Path, seed: int, ranges: ResponseRanges | None = None) -> Buffers:
-    """Renders the scene. With `ranges` a drawn camera response makes the picture, and else Blender does."""
-    scene = bpy.context.scene
-    scene.cycles.seed = seed
-    if ranges is None:
-        scene.render.filepath = str(folder / "rgb.png")
-        bpy.ops.render.render(write_still=True)
-        return Buffers((folder / "rgb.png").read_bytes(), None, *take_passes(folder))
-    picture, response = sample_response(render_light(folder), ranges, np.random.default_rng(seed))
-    return Buffers(encode_png(picture), response, *take_passes(folder))
+    def _request(self, scene: Scene, view: View) -> RenderRequest:
+        has_hook = self._settings.hook is not None
+        is_full = self._bytes_sent > _MOST_BYTES_KEPT or len(self._sent) > _MOST_ASSETS_KEPT
+        # A hook may have changed any of the assets.
+        forget_assets = is_full or (has_hook and scene is not self._scene)
+        if forget_assets:
+            self._forget()
+        is_first = not self._sent
+        new_scene = None
+        if scene is not self._scene:
+            new_scene = Scene(scene.number, tuple(map(self._lean_object, scene.objects)), ())
+        is_new_look = new_scene is not None or view.look is not self._look
+        is_new_look |= has_hook and self._settings.redraws
+        moved = {index: self._lean_object(obj) for index, obj in view.moved.items()}
+        look = self._lean_look(view.look) if is_new_look else Look(())
+        class_names = [actor.label for actor in view.record.actors] if view.record else []
+        self._scene = scene
+        self._look = view.look
+        if is_first:  # the limit is on what piles up beyond that
+            self._bytes_sent = 0
+        lean_view = replace(view, look=look, moved=moved, record=None)
+        return RenderRequest(new_scene, lean_view, is_new_look, forget_assets, class_names)
 
+    def _is_new(self, key: str, size_bytes: int) -> bool:
+        if key in self._sent:
+            return False
+        self._sent.add(key)
+        self._bytes_sent += size_bytes
+        return True
 
-def render_light(folder: Path) -> Floats:
-    """Renders the scene, and returns its (H, W, 3) linear light."""
-    path = folder / "light.exr"
-    path.unlink(missing_ok=True)
-    settings = bpy.context.scene.render
-    settings.filepath = str(path)
-    settings.image_settings.file_format = "OPEN_EXR"
-    settings.image_settings.color_depth = "32"
-    settings.image_settings.exr_codec = "NONE"
-    try:
-        bpy.ops.render.render(write_still=True)
-    finally:
-        settings.image_settings.file_format = "PNG"
-        settings.image_settings.color_depth = "8"
-    light = read_bgr(path)
-    if light is None:
-        raise GroundtraceError(folder, "Blender wrote no image", "Check that this folder's disk is not full")
-    return light[..., 2::-1]
+    def _lean_object(self, obj: SceneObject) -> SceneObject:
+        if obj.animation is None and self._is_new(obj.mesh_key, 8 * obj.mesh.vertices.nbytes):
+            return replace(obj, mesh=replace(obj.mesh))  # without what it has cached
+        return replace(obj, mesh=Mesh(_NOTHING, _NOTHING))
 
+    def _lean_texture(self, texture: Any) -> Any:
+        if texture is None or self._is_new(texture.key, texture.pixels.nbytes):
+            return texture
+        return Texture(texture.key, _NOTHING)
 
-def forget_scene() -> None:
-    """Drops what Cycles keeps between frames, so that a scene renders the same whichever came before it."""
-    bpy.context.scene.render.use_persistent_data = False
-    bpy.context.scene.render.use_persistent_data = True
-
-
-def render_through_lens(
-    camera: Camera, world_from_camera: Floats, folder: Path, seed: int, ranges: ResponseRanges | None
-) -> Buffers:
-    """As `renderer.render`, once Blender's camera is the `picture_pinhole`.
-
-    The camera's response comes after the lens, so its noise is not resampled.
-    """
-    if ranges is None:
-        render(folder, seed)
-        colors = picture_through_lens(read_rgb(folder / "rgb.png").astype(np.float32), camera)
-        picture = np.rint(colors).astype(np.uint8)
-        response = None
-    else:
-        bpy.context.scene.cycles.seed = seed
-        light = picture_through_lens(render_light(folder), camera)
-        picture, response = sample_response(light, ranges, np.random.default_rng(seed))
-    aim(label_pinhole(camera), world_from_camera)
-    identity, depth_m = passes_through_lens(*_render_passes(folder), camera)
-    return Buffers(encode_png(picture), response, identity, depth_m)
-
-
-def _render_passes(folder: Path) -> tuple[Ints, Floats]:
-    """Depth and identity need one ray a pixel, so a finer image of them costs little."""
-    cycles = bpy.context.scene.cycles
-    with pinned([(cycles, "samples", 1), (cycles, "max_bounces", 0), (cycles, "use_denoising", False)]):
-        bpy.ops.render.render()
-    return take_passes(folder)
+    def _lean_look(self, look: Look) -> Look:
+        materials = list(look.materials)
+        for index, material in enumerate(materials):
+            if projection := material.projection:
+                maps = {name: getattr(projection, name) for name in ("color", "roughness", "normal")}
+                lean = {name: self._lean_texture(texture) for name, texture in maps.items()}
+                materials[index] = replace(material, projection=replace(projection, **lean))
+        world = look.world
+        if world and world.hdri and not self._is_new(world.hdri.key, world.hdri.radiance.nbytes):
+            world = replace(world, hdri=Hdri(world.hdri.key, _NOTHING, world.hdri.is_levelled))
+        return Look(tuple(materials), look.lights, world)
