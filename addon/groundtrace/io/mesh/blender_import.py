@@ -21,6 +21,8 @@ _UNREAD_COLLADA = {
     rb"<ph>": "polygons with holes",
     rb"<instance_(?:node|geometry|controller)\b[^>]*\burl=.[^#>]+#": "links to other files",
 }
+# What it prints where it leaves something out, and still reports success.
+_COLLADA_LOSS = re.compile("unsupported loops|TEXTDATA_PARSING_FAILED|Image not found")
 
 
 def read_in_blender(path: Path, blender: Path | None) -> list[Part]:
@@ -40,14 +42,19 @@ def read_in_blender(path: Path, blender: Path | None) -> list[Part]:
                 raise InputError(path, f"its {feature} are not read", "Export it again with triangles only")
 
     def convert() -> bytes:
+        printed: list[str] = []
         with ChildProcess() as child:
             child.start(_command(path, blender))
             try:
-                return Path(child.ask("convert", {"file": str(path.absolute())})).read_bytes()
+                result = child.ask("convert", {"file": str(path.absolute())}, watch=printed.extend)
             except ChildLostError as error:
                 raise InputError(
                     path, f"Blender ended while it read the file ({error})", "Export it again"
                 ) from None
+            for line in filter(_COLLADA_LOSS.search, [*printed, *child.last_lines]):
+                cause = f"Blender cannot read all of it ({line.strip('|! ')})"
+                raise InputError(path, cause, "Export it again as GLB")
+            return Path(result).read_bytes()
 
     # The folder decides which files it links to.
     return cached_parts([os.fsencode(path.absolute()), content], convert)

@@ -116,14 +116,14 @@ def _from_file(file: CalibrationFile, optics: Optics, key: str, recipe: Path, si
         raise InputError(recipe, cause, "List them under camera.rig, each with `side: left` or `side: right`")
     if not file.is_pair and getattr(optics, "side", None):
         raise InputError(recipe, f"{key}.side: {file.path.name} describes only one camera", "Leave it out")
+    if file.is_pair and side is not None:
+        file = file.side(side)
     size = file.size or optics.resolution
     if size is None:
         cause = f"{key}: {file.path.name} does not say at which resolution it was calibrated"
         raise InputError(recipe, cause, "Give that as `resolution`")
     has_own_lens = not _is_switched_off(optics.distortion)
-    camera = file.camera(
-        size, side if file.is_pair else None, None if has_own_lens else optics.distortion_model
-    )
+    camera = file.camera(size, None if has_own_lens else optics.distortion_model)
     if isinstance(optics.distortion, list) or has_own_lens:  # `distortion: []` takes the file's lens away
         camera = replace(camera, lens=_typed_lens(optics, key, recipe))
     if camera.skew and camera.lens is None:  # Blender has no skew, and the remap of a lens adds it
