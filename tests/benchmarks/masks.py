@@ -66,6 +66,11 @@ def _race(title, dataset, images, work, peers_dataset, peers_images):
         ours.append(
             _annotate(dataset, work).seconds
         )  # before, between and after, as a machine's speed drifts
+    _print_times(ours, images, peers)
+    return peers
+
+
+def _print_times(ours, images, peers):
     each = statistics.median(ours) / images
     print(f"  groundtrace  {1000 * each:9.1f} ms an image (runs of {', '.join(f'{s:.1f}' for s in ours)} s)")
     for name, seconds in peers.items():
@@ -78,7 +83,17 @@ def _race(title, dataset, images, work, peers_dataset, peers_images):
 def masks(work):
     title = "640x480, 20 instances: 24 images for the peers, 10 times over for us"
     ours = workloads.tabletop(work / "many", 240)
-    _race(title, ours, 240, work, workloads.tabletop(work / "few", 24), 24)
+    peers = _race(title, ours, 240, work, workloads.tabletop(work / "few", 24), 24)
+
+    # The peers do the same work whatever the poses and the depth are, so their times stand.
+    moved = workloads.with_moved_poses(workloads.tabletop(work / "moved", 240))
+    sensed = workloads.with_sensor_depth(workloads.tabletop(work / "sensed", 8))
+    for title, dataset in (
+        ("The same, with every pose moved by up to 0.5 mm", moved),
+        ("The same, with a RealSense D435's depth", workloads.repeated(sensed, work / "sensor", 240)),
+    ):
+        print(f"\n{title}", flush=True)
+        _print_times([_annotate(dataset, work).seconds for _ in range(2)], 240, peers)
 
 
 def masks_hd(work):

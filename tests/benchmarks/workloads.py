@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 from PIL import Image
 
+from groundtrace import open_dataset
 from groundtrace.core.camera import Camera
 from groundtrace.core.poses import pose, random_rotation
 from groundtrace.datasets.bop.image_files import depth_png
@@ -14,6 +15,8 @@ from groundtrace.datasets.bop.scene import camera_entry, gt_row, root_camera
 from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.labelling.options import PROFILES
 from groundtrace.labelling.rasterizer import PosedMesh, shared_rasterizer
+from groundtrace.sensors.depth_sensor import PRESETS, ExactView, measure_depth
+from support.depth import edit_poses
 from support.paths import DATA
 
 
@@ -38,6 +41,28 @@ def repeated(source, root, images):
 
 def tabletop(root, images):
     return repeated(DATA / "tabletop", root, images)
+
+
+def with_moved_poses(root, most_mm=0.5):
+    """Moves every pose by up to `most_mm`, in a random direction."""
+    rng = np.random.default_rng(0)
+
+    def moved(R, t):
+        direction = rng.normal(size=3)
+        return R, t + rng.uniform(0, most_mm) * direction / np.linalg.norm(direction)
+
+    edit_poses(root / "train_pbr" / "000000", moved)
+    return root
+
+
+def with_sensor_depth(root):
+    """Replaces the rendered depth by what a RealSense D435 would measure."""
+    rng = np.random.default_rng(0)
+    for image in open_dataset(root):
+        view = ExactView(image.camera, image.depth_m, image.rgb, 0.0)
+        measured_m = measure_depth(PRESETS["realsense-d435"], view, rng)
+        image.depth.path.write_bytes(depth_png(measured_m, image.depth.scale_mm))
+    return root
 
 
 def crowded_full_hd(models, root, images):

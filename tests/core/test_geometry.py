@@ -18,6 +18,7 @@ from groundtrace.core.poses import pose, split_stretch
 from groundtrace.datasets.bop.image_files import mask_png
 from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.labelling.rasterizer import PosedMesh
+from groundtrace.verification.outline_check import most_uncovered_px
 from groundtrace.verification.ray_check import explains_depth
 from support.raycast import cast, posed
 
@@ -72,6 +73,21 @@ def test_a_mesh_explains_its_own_depth_at_every_edge_and_no_other_depth(seed):
     assert explained(depths) == 1
     assert explained(depths - 0.002) < 0.02
     assert explained(second) < 0.2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_contour_finds_the_pixels_beside_a_mesh_as_a_ray_caster_does(seed):
+    """Of an open mesh it may find more, and never fewer."""
+    rng, camera = np.random.default_rng(seed), Camera(150, 140, 43, 28, 80, 60)
+    ring = trimesh.creation.annulus(0.03, 0.06, 0.05, sections=12)
+    if is_open := seed % 3 == 0:
+        ring.update_faces(rng.random(len(ring.faces)) > 0.3)
+    placed = pose(Rotation.random(random_state=rng).as_matrix(), (*rng.uniform(-0.08, 0.08, 2), 0.4))
+    covered = np.isfinite(cast(posed(ring, placed[:3, :3], placed[:3, 3]), camera.K, 80, 60))
+    pixels = np.roll(covered, rng.integers(-3, 4, 2), axis=(0, 1))
+    found = most_uncovered_px(PosedMesh(Mesh(ring.vertices, ring.faces), placed), camera, Mask.of(pixels))
+    beside = np.count_nonzero(pixels & ~covered)
+    assert found >= beside if is_open else found == beside
 
 
 def test_a_hole_around_the_whole_view_does_not_touch_it():

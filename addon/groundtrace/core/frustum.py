@@ -59,14 +59,18 @@ def extent(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> F
     if camera.lens:
         return _extent_behind_lens(mesh, camera_from_model, camera, box)
     planes = side_planes(box)
-    if (planes @ _to_pixels(camera, camera_from_model, mesh.corners) < 0).all(axis=1).any():
+    box_corners = _to_pixels(camera, camera_from_model, mesh.corners)
+    beyond = planes @ box_corners < 0
+    if beyond.all(axis=1).any():
         return None
     pixels = _to_pixels(camera, camera_from_model, mesh.vertices)
+    if not beyond.any() and box_corners[2].min() > NEAR_M:  # nothing is cut off
+        return _bounds_px(pixels)
     distances = np.vstack([planes @ pixels, pixels[2] - NEAR_M])
     outside = distances < 0
     if outside.all(axis=1).any():
         return None
-    points = [pixels[:, ~outside.any(axis=0)]]
+    points = [pixels.compress(~outside.any(axis=0), axis=1)]
     if outside.any():
         # One bit for each plane: a triangle is cut when some corner, but not every corner, is beyond one.
         a, b, c = np.packbits(outside, axis=0)[0][mesh.faces.T]
@@ -76,9 +80,12 @@ def extent(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> F
         corners = np.array([(x - 0.5, y - 0.5, 1.0) for x in (box.x0, box.x1) for y in (box.y0, box.y1)]).T
         points.append(corners[:, _covered(pixels, cut, corners)])
     found = np.hstack(points)
-    if not found.size:
-        return None
-    projected = found[:2] / found[2]
+    return _bounds_px(found) if found.size else None
+
+
+def _bounds_px(pixels: Floats) -> Floats:
+    """The lowest u and v and the highest u and v of (3, N) homogeneous pixels."""
+    projected = pixels[:2] / pixels[2]
     return np.concatenate([projected.min(axis=1), projected.max(axis=1)])
 
 
@@ -133,8 +140,7 @@ def footprint(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -
     pixels = _to_pixels(camera, camera_from_model, mesh.vertices)
     nearest = float(pixels[2].min())
     if nearest > NEAR_M:
-        projected = pixels[:2] / pixels[2]
-        found: Floats | None = np.concatenate([projected.min(axis=1), projected.max(axis=1)])
+        found: Floats | None = _bounds_px(pixels)
     else:
         found = extent(mesh, camera_from_model, camera, box.grown(1))
     if found is None:

@@ -1,9 +1,12 @@
 """Compares the poses of an `Image` with its depth."""
 
+from collections.abc import Sequence
+
+from ..labelling.masks import Silhouette
 from ..labelling.rasterizer import PosedMesh
 from ..verification.depth_residuals import DepthMap
 from ..verification.pose_check import DepthFit, fit_surfaces
-from ..verification.rendered_surfaces import RenderedSurface, render_surfaces
+from ..verification.rendered_surfaces import RenderedSurface, render_surfaces, surface_of
 from .bop.scene import DepthFile
 from .image import AbsentMesh, Image, Instance
 
@@ -33,13 +36,19 @@ def depth_map_of(image: Image) -> DepthMap | None:
     return DepthMap.of(image.depth_m, image.camera, step_m)
 
 
-def surfaces_of(image: Image) -> dict[int, RenderedSurface]:
-    """The surfaces of the instances that can be tested, by their place in the image."""
+def surfaces_of(image: Image, silhouettes: Sequence[Silhouette] = ()) -> dict[int, RenderedSurface]:
+    """The surfaces of the instances that can be tested, by their place in the image.
+
+    `silhouettes` are those of all instances under the exact profile, if the caller has them.
+    """
     depth = depth_map_of(image)
     testable = {place: one for place, one in enumerate(image.instances) if is_testable(one)}
     if depth is None or not testable:
         return {}
     posed = [PosedMesh(instance.mesh_m, instance.camera_from_model) for instance in testable.values()]
+    if silhouettes and depth.stride == 1:
+        pairs = zip(testable, posed, strict=True)
+        return {place: surface_of(one, silhouettes[place], depth) for place, one in pairs}
     return dict(zip(testable, render_surfaces(posed, depth), strict=True))
 
 

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -130,14 +130,19 @@ def write_json(path: Path, content: Any) -> None:
 def content_sha256(content: Any) -> str:
     """Hashes JSON by content: key order, spacing, a BOM, line ends and `1.0` for `1` change nothing."""
 
-    def canonical(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: canonical(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [canonical(item) for item in value]
-        return int(value) if isinstance(value, float) and value.is_integer() else value
+    def canonical(values: Iterable[Any]) -> list[Any]:
+        result = list(values)
+        for index, value in enumerate(result):
+            if isinstance(value, float):
+                if value.is_integer():
+                    result[index] = int(value)
+            elif isinstance(value, dict):
+                result[index] = dict(zip(value, canonical(value.values()), strict=True))
+            elif isinstance(value, (list, tuple)):
+                result[index] = canonical(value)
+        return result
 
-    text = json.dumps(canonical(content), sort_keys=True, separators=(",", ":"))
+    text = json.dumps(canonical([content])[0], sort_keys=True, separators=(",", ":"), check_circular=False)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

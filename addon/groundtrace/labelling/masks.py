@@ -52,9 +52,12 @@ class Silhouette:
         return InstanceMasks(full, visible, full.box | self.beyond_box, count, valid_count, unexplained)
 
 
-def render_silhouettes(instances: Sequence[PosedMesh], camera: Camera, profile: Profile) -> list[Silhouette]:
+def render_silhouettes(
+    instances: Sequence[PosedMesh], camera: Camera, profile: Profile, window: Box | None = None
+) -> list[Silhouette]:
+    """Rasterizes each instance alone, over `window` or else over BOP's canvas."""
     silhouettes = [Silhouette() for _ in instances]
-    for patch in shared_rasterizer().draw(instances, camera, camera.canvas, profile):
+    for patch in shared_rasterizer().draw(instances, camera, window or camera.canvas, profile):
         silhouette = silhouettes[patch.instance]
         inside = patch.box & camera.image
         if inside == patch.box and not silhouette.box.area:  # as for nearly every instance
@@ -181,13 +184,18 @@ def split_identity(identity: Ints, count: int) -> list[Mask]:
     rows, lefts = np.divmod(starts, width)
     rights = lefts + np.diff(starts, append=height * width)
 
-    masks = []
-    for value in range(1, count + 1):
-        runs = np.flatnonzero(values == value)
-        if not len(runs):
-            masks.append(EMPTY)
-            continue
-        run_rows = rows[runs]
-        box = Box(int(lefts[runs].min()), int(run_rows[0]), int(rights[runs].max()), int(run_rows[-1]) + 1)
-        masks.append(Mask(box, identity[box.y0 : box.y1, box.x0 : box.x1] == value))
+    labelled = np.flatnonzero((values > 0) & (values <= count))
+    runs = labelled[np.argsort(values[labelled], kind="stable")]
+    firsts = np.flatnonzero(np.diff(values[runs], prepend=0))
+    edges = np.column_stack(
+        [
+            np.minimum.reduceat(lefts[runs], firsts),
+            rows[runs[firsts]],
+            np.maximum.reduceat(rights[runs], firsts),
+            np.maximum.reduceat(rows[runs], firsts) + 1,
+        ]
+    )
+    masks = [EMPTY] * count
+    for value, box in zip(values[runs[firsts]].tolist(), map(Box._make, edges.tolist()), strict=True):
+        masks[value - 1] = Mask(box, identity[box.y0 : box.y1, box.x0 : box.x1] == value)
     return masks

@@ -8,18 +8,19 @@ import numpy as np
 
 from ..core.camera import Box
 from ..core.messages import flag
-from ..core.poses import Bools, Ints
+from ..core.poses import Bools, Floats, Ints
 from ..datasets.bop.dataset import SceneSource
 from ..datasets.bop.gt_info import Rows
 from ..datasets.bop.scene import Scene
 from ..datasets.bop.writer import ImageEntries, MaskFolders, write_labels
 from ..datasets.image import Image, posed_meshes
-from ..datasets.pose_check import fit_to_depth
+from ..datasets.pose_check import fit_instances, fit_to_depth, surfaces_of
 from ..labelling.masks import InstanceMasks, Silhouette, masks_of_silhouettes, render_silhouettes
 from ..labelling.options import PROFILES, LabelOptions, Profile
 from ..verification.depth_residuals import DepthMap, SurfaceSamples
 from ..verification.pose_check import FEWEST_PX
 from ..verification.pose_refinement import REACH_M
+from ..verification.rendered_surfaces import model_slack_m
 from .diagnose.causes import sample_of
 from .diagnose.corrections import Correction
 from .diagnose.flagged_images import FlaggedImages
@@ -119,7 +120,7 @@ def _vet(image: Image, silhouettes: Sequence[Silhouette], profile: Profile) -> d
     unproven = quick.is_tested & ~quick.fits
     if not quick.is_refuted.any() and not _is_closely_covered(scorer, unproven, silhouettes, profile):
         return {}
-    fits = fit_to_depth(image)
+    fits = fit_instances(image, surfaces_of(image, silhouettes if profile is PROFILES["exact"] else ()))
     return {index: fit.reason for index, fit in enumerate(fits) if fit.verdict == "wrong"}
 
 
@@ -134,13 +135,16 @@ def _is_closely_covered(
         return False
     probes = SurfaceSamples._make(part[unproven] for part in scorer.probes(Correction()))
     residual_m, _, pixels = scorer.depth.residuals(probes)
-    is_explained = _shows_one_of(silhouettes, scorer.depth, pixels, profile)
+    diagonals_m = np.array([mesh.diagonal if (mesh := scorer.mesh_of(k)) else 0 for k in scorer.obj_ids])
+    # The pose check reports no error below its slack, so one of half that size is not worth a search.
+    allowed_m = model_slack_m(diagonals_m[unproven, None], scorer.depth.pixel_m(probes.points[..., 2])) / 2
+    is_explained = _shows_one_of(silhouettes, scorer.depth, pixels, profile, allowed_m)
     close = np.count_nonzero((residual_m > -REACH_M) & ~is_explained, axis=1)
     return bool((close > _CLOSELY_COVERED_SHARE * np.isfinite(residual_m).sum(axis=1)).any())
 
 
 def _shows_one_of(
-    silhouettes: Sequence[Silhouette], depth: DepthMap, pixels: Ints, profile: Profile
+    silhouettes: Sequence[Silhouette], depth: DepthMap, pixels: Ints, profile: Profile, allowed_m: Floats
 ) -> Bools:
     """For indices into the flattened depth map, whether the depth there is that of the nearest silhouette."""
     height, width = depth.depth_m.shape
@@ -151,7 +155,7 @@ def _shows_one_of(
         np.maximum(region, silhouette.inverse_depth, out=region)
     inverse_depth = nearest[:: depth.stride, :: depth.stride].take(pixels)
     model_m = profile.near_m / np.where(inverse_depth > 0, inverse_depth, np.nan)
-    return np.abs(model_m - depth.depth_m.take(pixels)) <= depth.tolerance_m(model_m)
+    return np.abs(model_m - depth.depth_m.take(pixels)) <= depth.tolerance_m(model_m) + allowed_m
 
 
 def delta_for_small_parts(source: SceneSource, options: LabelOptions) -> tuple[float, list[str]]:

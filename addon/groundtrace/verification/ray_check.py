@@ -21,38 +21,44 @@ _LENS_SLACK_PX = 0.75
 _DEPTH_TOLERANCE = 5e-4
 # Behind a lens, a surface is followed from that pixel to the ray, which may lead past a triangle's corners.
 _STEEPEST_SLOPE = 2.0
-_FACES_IN_A_CLUSTER = 24
+_BRANCHES = 16
 
 
 class _SphereTree(NamedTuple):
-    """Bounding spheres around C clusters of K neighbouring triangles, and around each triangle."""
+    """Bounding spheres around each triangle, each group of those, and so on, about the mesh's centre."""
 
     faces: Ints
-    """(C, K, 3). The last face is repeated to fill the last cluster."""
-    cluster_centres: Floats
-    """(3, C)"""
-    cluster_radii: Floats
-    face_centres: Floats
-    """(C, 3, K)"""
-    face_radii: Floats
+    levels: list[Floats]
+    """From the root down, each (groups, 6, _BRANCHES): a centre c, 1, the radius r, and c·c - r²."""
 
 
 _trees: WeakKeyDictionary[Mesh, _SphereTree] = WeakKeyDictionary()
 
 
 def _sphere_tree(mesh: Mesh) -> _SphereTree:
+    if mesh in _trees:
+        return _trees[mesh]
     faces = faces_in_spatial_order(mesh)
-    faces = np.pad(faces, ((0, -len(faces) % _FACES_IN_A_CLUSTER), (0, 0)), mode="edge")
-    faces = faces.reshape(-1, _FACES_IN_A_CLUSTER, 3)
-    corners = mesh.vertices.T.take(faces.T, axis=1)  # axis, corner, face, cluster
+    corners = (mesh.vertices - mesh.centre).T.take(faces.T, axis=1)
+    centres, radii = _enclose(corners, 0.0)
+    levels: list[Floats] = []
+    while not levels or len(radii) > 1:
+        spheres = np.vstack([centres, np.ones_like(radii), radii, np.square(centres).sum(axis=0) - radii**2])
+        groups = np.pad(spheres, ((0, 0), (0, -len(radii) % _BRANCHES)), mode="edge")
+        groups[5, len(radii) :] = np.nan  # no ray meets what only fills the last group
+        groups = groups.reshape(6, -1, _BRANCHES)
+        levels.insert(0, groups.transpose(1, 0, 2).copy())
+        members = groups.transpose(0, 2, 1).copy()
+        centres, radii = _enclose(members[:3], members[4])
+    _trees[mesh] = _SphereTree(faces, levels)
+    return _trees[mesh]
 
-    def sphere(points: Floats) -> tuple[Floats, Floats]:
-        centres = (points.min(axis=1) + points.max(axis=1)) / 2
-        return centres, np.sqrt(np.square(points - centres[:, None]).sum(axis=0).max(axis=0))
 
-    face_centres, face_radii = sphere(corners)
-    clusters = sphere(corners.reshape(3, -1, len(faces)))
-    return _SphereTree(faces, *clusters, face_centres.transpose(2, 0, 1).copy(), face_radii.T.copy())
+def _enclose(centres: Floats, radii: Floats | float) -> tuple[Floats, Floats]:
+    """Bounding spheres of N groups of K spheres: from (3, K, N) centres, (3, N) centres and N radii."""
+    middles = (centres.min(axis=1) + centres.max(axis=1)) / 2
+    offsets = centres - middles[:, None]
+    return middles, (np.sqrt(np.einsum("ikn,ikn->kn", offsets, offsets)) + radii).max(axis=0)
 
 
 def explains_depth(
@@ -71,57 +77,88 @@ def explains_depth(
         pixels = camera.project(rays)
         slack_px = _LENS_SLACK_PX
         tolerance += _STEEPEST_SLOPE * slack_px / camera.fx
-    slack_rad = 2 * slack_px / min(abs(camera.fx), abs(camera.fy))
-    directions = rays / np.linalg.norm(rays, axis=1, keepdims=True)
-
-    ray_parts = [np.empty(0, dtype=np.intp)]
-    corner_parts = [np.empty((3, 0, 3))]
-    for owner in np.unique(owners).tolist():
-        own = np.flatnonzero(owners == owner)
-        ray, corners = _triangles_near_rays(instances[owner], directions[own], slack_rad)
-        ray_parts.append(own[ray])
-        corner_parts.append(corners)
-    ray = np.concatenate(ray_parts)
-    corners = np.concatenate(corner_parts, axis=1)
+    slack_rad = np.sqrt(2) * slack_px / min(abs(camera.fx), abs(camera.fy))
+    farthest_m = depths_m * (1 + tolerance)
+    ray, corners = _triangles_near_rays(instances, rays, farthest_m, owners, slack_rad)
     in_box = _boxes_hold(corners, camera, pixels[ray], slack_px)
     ray = ray[in_box]
     corners = corners[:, in_box]
 
-    inside_px, nearest_m, farthest_m = _intersect(corners, rays[ray], camera, slack_px)
-    is_in_front = farthest_m < depths_m[ray] * (1 - tolerance)
-    is_there = ~is_in_front & (nearest_m <= depths_m[ray] * (1 + tolerance))
+    inside_px, from_m, to_m = _intersect(corners, rays[ray], camera, slack_px)
+    is_in_front = to_m < depths_m[ray] * (1 - tolerance)
+    is_there = ~is_in_front & (from_m <= farthest_m[ray])
     explained = np.zeros(len(pixels), dtype=bool)
     explained[ray[is_there & (inside_px >= -slack_px)]] = True
     explained[ray[is_in_front & (inside_px > slack_px)]] = False
     return explained
 
 
-def _triangles_near_rays(instance: PosedMesh, directions: Floats, slack_rad: float) -> tuple[Ints, Floats]:
-    """The M pairs of a ray and a triangle that it may meet: the ray's index, and (3, M, 3) posed corners."""
-    if instance.mesh_m not in _trees:
-        _trees[instance.mesh_m] = _sphere_tree(instance.mesh_m)
-    tree = _trees[instance.mesh_m]
-    rotation = instance.camera_from_model[:3, :3]
-    translation = instance.camera_from_model[:3, 3:]
-    stretch = np.sqrt(np.abs(rotation.T @ rotation).sum(axis=0).max())  # 1 for a rigid pose
+def _triangles_near_rays(
+    instances: Sequence[PosedMesh], rays: Floats, farthest_m: Floats, owners: Ints, slack_rad: float
+) -> tuple[Ints, Floats]:
+    """The M pairs of a ray and a triangle that it may meet: the ray's index, and (3, M, 3) posed corners.
 
-    def least_reach(centres: Floats, radii: Floats) -> Floats:
-        """A ray meets a sphere if its product with the centre is this or more."""
-        squares = np.square(centres).sum(axis=-2)
-        radii = stretch * radii
-        radii += slack_rad * (np.sqrt(squares) + radii)
-        tangents = squares - np.square(radii)
-        return np.where(tangents > 0, np.sqrt(np.abs(tangents)), -np.inf)
+    A ray ends at its planar depth in `farthest_m`.
+    """
+    poses = np.nan_to_num([instance.camera_from_model for instance in instances])
+    tests = _sphere_tests(instances, poses, rays, farthest_m, owners, slack_rad)
+    numbers: dict[Mesh, int] = {}
+    mesh_of_ray = np.take([numbers.setdefault(one.mesh_m, len(numbers)) for one in instances], owners)
+    ray_parts = []
+    corner_parts = []
+    for mesh, number in numbers.items():
+        tree = _sphere_tree(mesh)
+        ray = np.flatnonzero(mesh_of_ray == number)
+        node = np.zeros_like(ray)
+        for level in tree.levels:
+            products = tests.take(ray, axis=0) @ level.take(node, axis=0)
+            along, squared_gap, beyond_end = products.transpose(1, 0, 2).copy()
+            meets = (squared_gap <= np.square(along)) & (beyond_end <= 0)
+            pair, branch = np.divmod(np.flatnonzero(meets), _BRANCHES)
+            ray = ray[pair]
+            node = node[pair] * _BRANCHES + branch
+        ray_parts.append(ray)
+        corner_parts.append(mesh.vertices.take(tree.faces.take(node, axis=0), axis=0))
+    ray = np.concatenate(ray_parts)
+    own_poses = poses.take(owners[ray], axis=0)
+    corners = np.concatenate(corner_parts) @ own_poses[:, :3, :3].swapaxes(1, 2) + own_poses[:, None, :3, 3]
+    return ray, corners.swapaxes(0, 1).copy()
 
-    centres = rotation @ tree.cluster_centres + translation
-    meets = directions @ centres >= least_reach(centres, tree.cluster_radii)
-    ray, cluster = np.divmod(np.flatnonzero(meets), len(tree.faces))
 
-    centres = rotation @ tree.face_centres[cluster] + translation
-    reach = (directions[ray, None] @ centres)[:, 0]
-    pair, face = np.nonzero(reach >= least_reach(centres, tree.face_radii[cluster]))
-    corners = instance.mesh_m.vertices[tree.faces[cluster[pair], face].T]
-    return ray[pair], corners @ rotation.T + translation.T
+def _sphere_tests(
+    instances: Sequence[PosedMesh],
+    poses: Floats,
+    rays: Floats,
+    farthest_m: Floats,
+    owners: Ints,
+    slack_rad: float,
+) -> Floats:
+    """(N, 3, 6): the rows by which each ray is tested against a sphere of its mesh's tree.
+
+    For a ray from o along d, their products with the sphere are d·(c - o), then |c - o|² - (r + slack)²,
+    which is at most the square of the first if the line meets the sphere, and then how far the sphere lies
+    beyond the ray's end.
+    """
+    inverses = np.linalg.pinv(poses[:, :3, :3])
+    centres = np.array([instance.mesh_m.centre for instance in instances])
+    viewpoints = -np.einsum("nij,nj->ni", inverses, poses[:, :3, 3]) - centres
+    farthest = np.linalg.norm(viewpoints, axis=1) + [instance.mesh_m.diagonal / 2 for instance in instances]
+    origins = viewpoints[owners]
+    directions = np.einsum("nij,nj->ni", inverses[owners], rays)
+    tests = np.zeros((len(rays), 3, 6))
+    with np.errstate(invalid="ignore", divide="ignore"):  # a pose without an inverse meets nothing
+        slack = (slack_rad * np.linalg.cond(poses[:, :3, :3]) * farthest)[owners]
+        lengths = np.linalg.norm(directions, axis=1)
+        tests[:, 0, :3] = directions / lengths[:, None]
+    tests[:, 0, 3] = -np.einsum("ni,ni->n", tests[:, 0, :3], origins)
+    tests[:, 1, :3] = -2 * origins
+    tests[:, 1, 3] = np.square(origins).sum(axis=1) - slack**2
+    tests[:, 1, 4] = -2 * slack
+    tests[:, 1, 5] = 1
+    tests[:, 2] = tests[:, 0]
+    tests[:, 2, 3] -= np.minimum(farthest_m * lengths, farthest[owners]) + slack
+    tests[:, 2, 4] = -1
+    return tests
 
 
 def _boxes_hold(corners: Floats, camera: Camera, pixels: Floats, slack_px: float) -> Bools:
@@ -141,7 +178,7 @@ def _intersect(corners: Floats, rays: Floats, camera: Camera, slack_px: float) -
     sides = np.einsum("kni,ni->kn", normals, rays)
 
     def per_pixel(vectors: Floats) -> Floats:
-        return np.hypot(vectors[..., 0] / camera.fx, vectors[..., 1] / camera.fy)
+        return np.sqrt(np.square(vectors[..., 0] / camera.fx) + np.square(vectors[..., 1] / camera.fy))
 
     with np.errstate(divide="ignore", invalid="ignore"):
         inside_px = (sides / per_pixel(normals)).min(axis=0)

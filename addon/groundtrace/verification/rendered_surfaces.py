@@ -8,10 +8,12 @@ import numpy as np
 
 from ..core.camera import NOWHERE, Box
 from ..core.poses import Bools, Floats
+from ..labelling.masks import Silhouette, render_silhouettes
 from ..labelling.options import PROFILES
-from ..labelling.rasterizer import PosedMesh, shared_rasterizer
+from ..labelling.rasterizer import PosedMesh
 from .depth_residuals import DepthMap, SurfaceSamples
 
+_EXACT = PROFILES["exact"]
 _RIM_PX = 3  # around a surface, enough to see whether the depth runs on beyond it
 # A model may be a simplified copy of what was rendered, and lie this far from it, or this share of its size.
 _MODEL_ERROR_M = 0.002
@@ -20,6 +22,11 @@ _GRID_SHIFT_PX = 0.5  # between the conventions for a pixel's centre
 _MOST_LOST_NEIGHBOURS = 2  # where a sensor loses a surface, it may still measure stray pixels on its edge
 _MOST_PROBES = 96
 _BESIDE_PX = 5  # from a pixel just inside the outline to one that is clearly beyond it
+
+
+def model_slack_m(diagonal_m: Floats | float, pixel_m: Floats | float) -> Floats:
+    """What another renderer's pixel grid, or a simplified model, may add to the tolerance."""
+    return np.maximum(pixel_m, np.minimum(_MODEL_ERROR_M, _MODEL_ERROR_SHARE * np.asarray(diagonal_m)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +67,7 @@ class RenderedSurface:
 
     @cached_property
     def slack_m(self) -> float:
-        """What another renderer's pixel grid, or a simplified model, may add to the tolerance."""
-        model_error_m = min(_MODEL_ERROR_M, _MODEL_ERROR_SHARE * self.posed.mesh_m.diagonal)
-        return max(float(self.depth.pixel_m(self.distance_m)), model_error_m)
+        return float(model_slack_m(self.posed.mesh_m.diagonal, self.depth.pixel_m(self.distance_m)))
 
     @cached_property
     def agrees(self) -> Bools:
@@ -144,21 +149,17 @@ class RenderedSurface:
 
 
 def render_surfaces(instances: Sequence[PosedMesh], depth: DepthMap) -> list[RenderedSurface]:
-    """Draws each instance alone."""
-    camera = depth.camera
-    profile = PROFILES["exact"]
-    patches: list[list[tuple[Box, Floats]]] = [[] for _ in instances]
-    for patch in shared_rasterizer().draw(instances, camera, camera.image, profile):
-        inverse_depth = np.where(patch.inverse_depth > 0, patch.inverse_depth, np.float32(np.nan))
-        patches[patch.instance].append((patch.box, profile.near_m / inverse_depth))
+    """Rasterizes each instance alone."""
+    silhouettes = render_silhouettes(instances, depth.camera, _EXACT, depth.camera.image)
+    return [surface_of(*pair, depth) for pair in zip(instances, silhouettes, strict=True)]
 
-    surfaces = []
-    for posed, parts in zip(instances, patches, strict=True):
-        box = NOWHERE
-        for part, _ in parts:
-            box |= part.grown(_RIM_PX) & camera.image
-        model_m = np.full(box.shape, np.nan, dtype=np.float32)
-        for part, part_m in parts:
-            model_m[part.within(box)] = part_m
-        surfaces.append(RenderedSurface(posed, depth, box, model_m))
-    return surfaces
+
+def surface_of(posed: PosedMesh, silhouette: Silhouette, depth: DepthMap) -> RenderedSurface:
+    """From a silhouette that was rasterized with the depth map's camera, under the exact profile."""
+    if not silhouette.box.area:
+        return RenderedSurface(posed, depth, NOWHERE, np.zeros((0, 0), dtype=np.float32))
+    box = silhouette.box.grown(_RIM_PX) & depth.camera.image
+    model_m = np.full(box.shape, np.nan, dtype=np.float32)
+    inverse_depth = silhouette.inverse_depth
+    np.divide(_EXACT.near_m, inverse_depth, out=model_m[silhouette.box.within(box)], where=inverse_depth > 0)
+    return RenderedSurface(posed, depth, box, model_m)

@@ -5,8 +5,10 @@ import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...core.camera import Box, Camera
 from ...core.errors import InputError
@@ -32,16 +34,19 @@ _BOX_PX = 5
 
 def read_mask(path: Path, camera: Camera | None = None) -> Mask:
     """Reads a mask's file. With `camera`, a mask of another size than its image is refused."""
-    if camera and (mask := _read_own_mask(path, camera.width, camera.height)):
-        return mask
-    values = read_channel(path)
-    if camera and values.shape != camera.image.shape:
+    values, box = read_mask_values(path, camera)
+    if camera and box is None and values.shape != camera.image.shape:
         sizes = f"it is {values.shape[1]}x{values.shape[0]}, but its image is {camera.width}x{camera.height}"
         raise InputError(path, sizes, "Regenerate the masks with " + command("annotate"))
-    return Mask.of(values > 0)
+    return Mask.of(values > 0, box)
 
 
-def _read_own_mask(path: Path, width: int, height: int) -> Mask | None:
+def read_mask_values(path: Path, camera: Camera | None) -> tuple[NDArray[Any], Box | None]:
+    """The values as stored, and the part of the image that they cover if all beyond it is 0."""
+    return (camera and _read_own_mask(path, camera.width, camera.height)) or (read_channel(path), None)
+
+
+def _read_own_mask(path: Path, width: int, height: int) -> tuple[NDArray[Any], Box] | None:
     """Undoes `mask_png` without inflating its blank rows. None for any file that it did not write."""
     try:
         content = path.read_bytes()
@@ -70,7 +75,7 @@ def _read_own_mask(path: Path, width: int, height: int) -> Mask | None:
         return None
     if len(band) != (bottom - top) * stride or band[::stride].any():
         return None
-    return Mask.of(band.reshape(-1, stride)[:, 1:] > 0, Box(0, top, width, bottom))
+    return band.reshape(-1, stride)[:, 1:], Box(0, top, width, bottom)
 
 
 def mask_png(mask: Mask, width: int, height: int) -> bytes:

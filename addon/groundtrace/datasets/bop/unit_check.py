@@ -30,7 +30,7 @@ def require_plausible_units(source: SceneSource) -> None:
     scene = source.scene
     evidence = _UnitEvidence()
     image_ids = [image_id for image_id in scene.gt if image_id in scene.cameras]
-    for image_id in image_ids[:: max(1, len(image_ids) // _IMAGES_LOOKED_AT)]:
+    for image_id in image_ids[:: max(1, len(image_ids) // _IMAGES_LOOKED_AT)][:_IMAGES_LOOKED_AT]:
         camera = scene.camera(image_id)
         poses = scene.poses(image_id)
         shapes = [shape for obj_id in poses.obj_ids if (shape := source.shape_m(obj_id))]

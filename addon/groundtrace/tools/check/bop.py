@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -40,13 +39,6 @@ _SYMPTOMS = {
 _NOT_LISTED = "the image has poses, and no entry here"
 
 
-@dataclass(frozen=True)
-class StreamTask:
-    source: Source
-    stream: Stream
-    deep: bool
-
-
 def relative(path: Path | str, root: Path) -> str:
     return Path(path).relative_to(root).as_posix() if Path(path).is_relative_to(root) else str(path)
 
@@ -60,8 +52,7 @@ def from_error(error: InputError, root: Path, image: int | None = None) -> Findi
     return finding(code, relative(error.where, root), error.cause, image)
 
 
-def check_stream(task: StreamTask) -> CheckResult:
-    stream = task.stream
+def check_stream(dataset: Source, stream: Stream, deep: bool) -> CheckResult:
     if not stream.gt_file.exists():
         labelled = any(map(Path.exists, (stream.info_file, stream.mask_folder, stream.visible_folder)))
         code = "missing-optional" if stream.is_test and not labelled else "missing-file"
@@ -73,7 +64,7 @@ def check_stream(task: StreamTask) -> CheckResult:
             name = relative(stream.camera_file, stream.root)
             result.findings.append(finding("missing-file", name, "the file is missing"))
             scene.cameras = KeyedJson.read_or_empty(stream.camera_file)
-        source = task.source.for_scene(scene)
+        source = dataset.for_scene(scene)
         _ = scene.gt, scene.info, scene.cameras  # a damaged file ends the check here
         cause = None
         use_models = True
@@ -85,7 +76,7 @@ def check_stream(task: StreamTask) -> CheckResult:
         except InputError:
             pass  # it comes up again, with its image
         survey = SceneScan(source, MARGIN_PX, use_models=use_models)
-        scene_check = _SceneCheck(survey, task.deep, result)
+        scene_check = _SceneCheck(survey, deep, result)
         scene_check.run()
         if use_models and survey.can_project and (cause := cause or scene_check.cause()):
             result.findings = with_cause(result.findings, cause, stream.root)

@@ -12,17 +12,20 @@ from ...core.mask import Mask
 from ...core.messages import count
 from ...core.poses import Floats
 from ...datasets.bop.dataset import SceneSource
+from ...datasets.bop.image_files import read_mask_values
+from ...datasets.bop.layout import Stream
 from ...datasets.bop.scene import DepthFile, Scene
+from ...datasets.bop.scene_log import last_logged
 from ...datasets.bop.stored_image import StoredImage
-from ...datasets.image import Image, render_masks
+from ...datasets.image import Image
 from ...datasets.pose_check import fit_instances, surfaces_of
-from ...io.images import read_channel, require_decodable
+from ...io.images import require_decodable
 from ...labelling.masks import InstanceMasks
 from ...labelling.options import MaskOptions
 from ...verification.pose_check import DepthFit
 from ...verification.pose_error import measure_errors
 from ...verification.rendered_surfaces import RenderedSurface
-from ..diagnose.mask_profile import FEWEST_MISSED_PX, fit_profile, is_another_shape, shift_px
+from ..diagnose.mask_profile import FEWEST_MISSED_PX, MaskRenderer, is_another_shape, shift_px
 from ..findings import Finding, finding
 from .bop import from_error, relative
 
@@ -83,8 +86,7 @@ class DepthCheckCounts:
 
 @dataclass(frozen=True)
 class PixelTask:
-    root: Path
-    gt_name: str
+    stream: Stream
     stored: StoredImage
     depth: DepthFile | None
     image: Image | None
@@ -122,35 +124,36 @@ class PixelFacts:
         yield finding("mask-profile", path, message)
 
 
-def pixel_tasks(source: SceneSource, drawable: bool, delta_mm: float) -> Iterator[PixelTask]:
+def pixel_tasks(source: SceneSource, can_render: bool) -> Iterator[PixelTask]:
     """Yields a task for each image but those that cannot be read, which the check of the JSON reports."""
     scene: Scene = source.scene
-    gt_name = relative(scene.gt.path, scene.stream.root)
+    delta_mm = last_logged(scene.runs, "delta_mm", MaskOptions().delta_mm)
     for image_id in scene.gt:
         try:
             stored = StoredImage.read(scene, None, image_id)
             depth = scene.depth_file(image_id)
-            has_meshes = drawable and source.has_meshes(stored.poses.obj_ids)
+            has_meshes = can_render and source.has_meshes(stored.poses.obj_ids)
             image = source.image(image_id) if has_meshes else None
         except InputError:
             continue
-        yield PixelTask(scene.stream.root, gt_name, stored, depth, image, delta_mm)
+        yield PixelTask(scene.stream, stored, depth, image, delta_mm)
 
 
-def check_pixels(task: PixelTask) -> PixelFacts:
+def check_pixels(task: PixelTask) -> tuple[Stream, PixelFacts]:
     stored = task.stored
     facts = PixelFacts()
 
     def note(code: str, path: Path | None, message: str, index: int | None = None) -> None:
-        name = relative(path, task.root) if path else task.gt_name
+        name = relative(path or task.stream.gt_file, task.stream.root)
         facts.findings.append(finding(code, name, message, stored.image_id, index))
 
     try:
         if stored.image_file:
             require_decodable(stored.image_file)
         fits = [DepthFit()] * len(stored.poses)
-        if task.image and task.depth:
-            fits = _compare_with_depth(task.image, facts, note)
+        renderer = MaskRenderer(task.image) if task.image else None
+        if renderer and task.depth:
+            fits = _compare_with_depth(renderer, facts, note)
             facts.images["depth"] += 1
         elif task.depth:
             task.depth.read_m(stored.camera)
@@ -158,24 +161,24 @@ def check_pixels(task: PixelTask) -> PixelFacts:
         visible: dict[int, Mask] = {}
         for files, masks in ((stored.full_files, full), (stored.visible_files, visible)):
             for index, path in (files or {}).items():
-                values = read_channel(path)
-                masks[index] = Mask.of(values > 0)
+                values, box = read_mask_values(path, stored.camera)
+                masks[index] = Mask.of(values > 0, box)
                 if values.dtype != np.bool_ and np.count_nonzero(values == 255) != masks[index].count:
                     note("mask-values", path, "it has values other than 0 and 255", index)
-                if values.shape != stored.camera.image.shape:
-                    return facts  # reported with the rows
+                if box is None and values.shape != stored.camera.image.shape:
+                    return task.stream, facts  # reported with the rows
         facts.images["decoded"] += 1
         _note_overlap(visible, note)
         indices = set(range(len(stored.poses)))
         is_complete = all(masks.keys() == indices for masks in (full, visible) if masks)
-        if task.image and (full or visible) and is_complete:
-            _compare_with_models(task, task.image, full, visible, fits, facts, note)
+        if renderer and (full or visible) and is_complete:
+            _compare_with_models(task, renderer, full, visible, fits, facts, note)
             facts.images["models"] += 1
         elif not stored.poses:
             facts.images["models"] += 1
     except InputError as error:
-        facts.findings.append(from_error(error, task.root, stored.image_id))
-    return facts
+        facts.findings.append(from_error(error, task.stream.root, stored.image_id))
+    return task.stream, facts
 
 
 Note = Callable[[str, Path | None, str, int | None], None]
@@ -190,16 +193,16 @@ def _note_overlap(visible: dict[int, Mask], note: Note) -> None:
 
 def _compare_with_models(
     task: PixelTask,
-    image: Image,
+    renderer: MaskRenderer,
     full: dict[int, Mask],
     visible: dict[int, Mask],
     fits: list[DepthFit],
     facts: PixelFacts,
     note: Note,
 ) -> None:
-    fit = fit_profile(image, full, visible, task.delta_mm)
+    fit = renderer.fit_profile(full, visible, task.delta_mm)
     options = MaskOptions(delta_mm=task.delta_mm)
-    exact = fit.drawn if fit.options == options else render_masks(image, options)
+    exact = fit.drawn if fit.options == options else renderer.masks(options)
     if any(mask.count for mask in (*full.values(), *visible.values())):
         facts.profiles["no known profile" if fit.strays else f"the profile {fit.options.profile}"] += 1
     for index, drawn in enumerate(exact):
@@ -217,7 +220,7 @@ def _compare_with_models(
         elif is_covered and index in visible and _shows_the_hidden(visible[index], drawn, fit.drawn[index]):
             message = f"it shows {visible[index].count:,} pixels, and the depth hides the posed model"
             note("mask-mismatch", (task.stored.visible_files or {})[index], message, index)
-        if index in full and (shift := shift_px(drawn.full, full[index], image.camera)):
+        if index in full and (shift := shift_px(drawn.full, full[index], task.stored.camera)):
             facts.mask_shifts_px.append(shift)
 
 
@@ -227,8 +230,9 @@ def _shows_the_hidden(stored: Mask, *drawings: InstanceMasks) -> bool:
     return is_plain and not any(drawn.visible.count for drawn in drawings)
 
 
-def _compare_with_depth(image: Image, facts: PixelFacts, note: Note) -> list[DepthFit]:
-    surfaces = surfaces_of(image)
+def _compare_with_depth(renderer: MaskRenderer, facts: PixelFacts, note: Note) -> list[DepthFit]:
+    image = renderer.image
+    surfaces = surfaces_of(image, renderer.silhouettes())
     fits = fit_instances(image, surfaces)
     errors = measure_errors(list(surfaces.values()), [fits[place] for place in surfaces])
     for place, error in zip(surfaces, errors, strict=True):

@@ -26,19 +26,22 @@ from ...datasets.dump.records import (
     self_hash,
 )
 from ...datasets.dump.saved_poses import PACK_FILE
-from ...datasets.image import posed_meshes, strays_from_pose
+from ...datasets.image import Image, posed_meshes, render_masks, strays_from_pose
 from ...datasets.options import Selection
 from ...datasets.provenance import RECORD_NAME
 from ...io.files import LOG_FOLDER, is_os_metadata, list_names
 from ...jobs.pool import Workers, open_pool
 from ...jobs.progress import Counter, Progress
-from ...labelling.masks import masks_from_identity, split_identity
-from ...labelling.options import PROFILES
+from ...labelling.masks import split_identity
+from ...labelling.options import MaskOptions
+from ...labelling.rasterizer import PosedMesh
+from ...verification.outline_check import most_uncovered_px
 from ...verification.ray_check import explains_depth
 from ..findings import CheckResult, Finding, finding
 from .bop import from_error, relative
 
 _SPREAD_PIXELS = 12  # of an actor, whose depth is compared with its mesh, besides the outermost ones
+_EDGE_PIXELS = 2  # fewer than `strays_from_pose` allows any instance
 _SAME_POSITION_M = 1e-6  # `pos` repeats the pose's translation, and a tool may have rounded either
 
 
@@ -210,16 +213,7 @@ def _pixels(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[
     wrong_rays = np.bincount(owners[~fits], minlength=len(samples))
     is_misplaced = wrong_rays > 1  # one ray may slip between two triangles
     if deep:
-        depth_m = np.where(np.isfinite(depth_m), depth_m, np.float32(0))
-        labelled = [instance.index for instance in image.instances if instance.class_id is not None]
-        masks = masks_from_identity(
-            [posed[k] for k in labelled],
-            image.camera,
-            depth_m,
-            PROFILES["exact"],
-            [visible[k] for k in labelled],
-        )
-        is_misplaced[labelled] |= np.array([strays_from_pose(one) for one in masks], dtype=bool)
+        is_misplaced[_strays(image, posed, visible)] = True
 
     positions = np.array([actor.pos for actor in frame.actors])
     translations = np.array([actor.world_from_model for actor in frame.actors])[:, :3, 3]
@@ -231,6 +225,20 @@ def _pixels(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[
             problem = "its posed mesh is not where its pixels and their depth are"
             problem += f" ({wrong_rays[index]} of {len(samples[index])} rays)"
         yield finding("pose-mismatch", path, f"{frame.actors[index].name}: {problem}", None, index)
+
+
+def _strays(image: Image, posed: list[PosedMesh], visible: list[Mask]) -> list[int]:
+    """The labelled actors with pixels beside their posed mesh. Only doubtful ones are rasterized."""
+    doubtful = [
+        k
+        for k, instance in enumerate(image.instances)
+        if instance.class_id is not None
+        and most_uncovered_px(posed[k], image.camera, visible[k]) > _EDGE_PIXELS
+    ]
+    if not doubtful:
+        return []
+    masks = render_masks(image.with_instances(image.instances[k] for k in doubtful), MaskOptions())
+    return [k for k, own in zip(doubtful, masks, strict=True) if strays_from_pose(own)]
 
 
 def _sample_pixels(mask: Mask) -> Ints:

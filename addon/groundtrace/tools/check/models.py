@@ -8,19 +8,21 @@ from ...core.errors import InputError
 from ...core.mesh import Mesh, has_far_origin, origin_distance
 from ...datasets.bop.models import INFO_NAME, MeshFile, Models
 from ...models.symmetries import Symmetries, false_symmetries
-from ..findings import Finding, finding
+from ..findings import CheckResult, Finding, finding
 from .bop import relative
 
 # The labels' pass reads models in this unit unless told otherwise, and a process reads each only once.
 _USUAL_METRES_PER_UNIT = 0.001
 
 
-def model_findings(models: Models, root: Path) -> Iterator[Finding]:
+def check_models(models: Models, root: Path) -> CheckResult:
     """A mesh is read only if it has symmetries to test, or no declared box."""
+    result = CheckResult()
     with suppress(InputError):  # a damaged models_info.json is reported with the labels
         for obj_id in sorted(models.files.keys() | models.info.keys()):
-            yield from _origin_findings(models, obj_id, root)
-            yield from _symmetry_findings(models, obj_id, root)
+            result.findings += _origin_findings(models, obj_id, root)
+            result.findings += _symmetry_findings(models, obj_id, root)
+    return result
 
 
 def _mesh(models: Models, obj_id: int) -> Mesh | None:

@@ -3,6 +3,9 @@
 from collections import Counter as Tally
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from operator import call, itemgetter
 from os import PathLike
 from pathlib import Path
 
@@ -10,14 +13,12 @@ from ...core.errors import InputError
 from ...core.messages import count, flag
 from ...datasets.bop.coco import modal_file
 from ...datasets.bop.dataset import Source
-from ...datasets.bop.layout import BopLayout, find_dataset
+from ...datasets.bop.layout import BopLayout, Stream, find_dataset
 from ...datasets.bop.models import INFO_NAME, Models
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.scene_log import last_logged
 from ...datasets.dataset import sampled_image_px
 from ...datasets.dump.dataset import selectable
 from ...datasets.dump.reader import find_dump, open_dump
-from ...datasets.options import Selection
 from ...io.files import list_names
 from ...jobs.journal import is_half_changed
 from ...jobs.pool import Pool, Workers, open_pool
@@ -25,12 +26,12 @@ from ...jobs.progress import Counter, Progress, silent
 from ..diagnose.causes import find_cause
 from ..findings import CheckResult, Finding, finding
 from ..options import CheckOptions
-from .bop import StreamTask, check_stream, from_error, relative, with_cause
-from .deep import PixelFacts, check_pixels, pixel_tasks
+from .bop import check_stream, from_error, relative, with_cause
+from .deep import PixelFacts, PixelTask, check_pixels, pixel_tasks
 from .dump import check_dump
 from .evaluation import crop_findings, eval_model_findings, modal_findings, target_findings
 from .exports import check_export, is_plain_export
-from .models import model_findings
+from .models import check_models
 from .splits import split_leaks
 from .tracks import check_sample, find_samples
 from .zip_archive import check_archive
@@ -97,18 +98,16 @@ def check(
         opened = open_dump(dump)
         if not has_bop:
             options.require_unset(dump, "a dump", but=selectable(opened))
-        result = check_dump(opened, options.selection, options.deep, workers, progress)
-        _under(result, dump.relative_to(path.absolute()))
-        result.cover(["the dump's hashes and records", "the dump's poses against its depth"])
-        if not options.deep:
-            result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
-        if has_bop:
-            of_bop = _check_dataset(find_dataset(path / "bop"), options, workers, progress)
-            result.findings += _under(of_bop, Path("bop")).findings
-            result.cover(
-                ["in the BOP dataset, " + what for what in of_bop.checked],
-                ["in the BOP dataset, " + what for what in of_bop.unchecked],
-            )
+        with open_pool(workers, len(opened.frame_ids()), image_px=sampled_image_px(dump)) as pool:
+            result = check_dump(opened, options.selection, options.deep, pool, progress)
+            _under(result, dump.relative_to(path.absolute()))
+            result.cover(["the dump's hashes and books", "its poses against its depth"])
+            if not options.deep:
+                result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
+            if has_bop:
+                of_bop = _check_dataset(find_dataset(path / "bop"), options, pool, progress)
+                result.findings += _under(of_bop, Path("bop")).findings
+                result.cover(of_bop.checked, of_bop.unchecked)
     else:
         result = _check_dataset(find_dataset(path), options, workers, progress)
     for found in result.findings:
@@ -138,7 +137,6 @@ def _check_dataset(
             unchecked=["the masks' pixels, and the poses against the depth, which takes " + flag("deep")]
         )
     result.findings += split_leaks(dataset, streams)
-    result.findings += model_findings(source.models, dataset.root)
     result.findings += target_findings(dataset, streams)
     result.findings += crop_findings(streams)
     result.findings += eval_model_findings(dataset.root, source.models)
@@ -146,13 +144,16 @@ def _check_dataset(
     tasks = size // (1000 if options.deep else _JSON_BYTES_LIKE_ONE_IMAGE)
     with open_pool(workers, tasks, image_px=sampled_image_px(dataset.root)) as pool:
         counter = Counter(progress, "Checking scenes", len(streams))
-        for part in pool.map(check_stream, [StreamTask(source, stream, options.deep) for stream in streams]):
+        of_scenes = (partial(check_stream, source, stream, options.deep) for stream in streams)
+        parts = pool.map(call, [partial(check_models, source.models, dataset.root), *of_scenes])
+        result.add(next(parts))
+        for part in parts:
             result.add(part)
             counter.step()
         for found in pool.map(modal_findings, [s for s in streams if modal_file(s.coco_file).exists()]):
             result.findings += found
         if options.deep:
-            _check_pixels(dataset, source, options.selection, pool, result, progress)
+            _check_pixels(streams, source, pool, result, progress)
     result.findings = list(_each_file_once(result.findings))
     return result
 
@@ -212,30 +213,29 @@ def _models_info_findings(models: Models, root: Path) -> Iterator[Finding]:
 
 
 def _check_pixels(
-    dataset: BopLayout,
-    source: Source,
-    selection: Selection,
-    pool: Pool,
-    result: CheckResult,
-    progress: Progress,
+    streams: list[Stream], source: Source, pool: Pool, result: CheckResult, progress: Progress
 ) -> None:
-    counter = Counter(progress, "Decoding and drawing", result.images)
-    by_split: dict[str, PixelFacts] = {}
-    undrawable = {found.path for found in result.findings if found.code in ("wrong-units", *_CAUSES)}
-    for stream in dataset.select(selection):
-        of_scene = PixelFacts()
-        with suppress(InputError):  # reported by the first pass
+    unusable = {found.path for found in result.findings if found.code in ("wrong-units", *_CAUSES)}
+
+    def tasks() -> Iterator[PixelTask]:
+        for stream in streams:
             files = (stream.gt_file, stream.camera_file, stream.depth_folder)
-            drawable = undrawable.isdisjoint(relative(path, stream.root) for path in files)
-            reader = source.for_scene(Scene(stream))
-            delta_mm = last_logged(reader.scene.runs, "delta_mm", 15.0)
-            for part in pool.map(check_pixels, pixel_tasks(reader, drawable, delta_mm)):
-                of_scene.add(part)
-                counter.step()
-            if of_scene.depth.verdicts.keys() == {"untested"}:  # the depth is blank, or hides everything
-                del of_scene.images["depth"]
-            wrong = {found.image or 0 for found in of_scene.findings if found.code in _AGAINST_POSES}
-            if wrong and (cause := find_cause(reader, sorted(wrong))):
+            can_render = unusable.isdisjoint(relative(path, stream.root) for path in files)
+            with suppress(InputError):  # reported by the first pass
+                yield from pixel_tasks(source.for_scene(Scene(stream)), can_render)
+
+    counter = Counter(progress, "Decoding and rendering", result.images)
+    by_split: dict[str, PixelFacts] = {}
+    for stream, parts in groupby(pool.map(check_pixels, tasks()), key=itemgetter(0)):
+        of_scene = PixelFacts()
+        for _, part in parts:
+            of_scene.add(part)
+            counter.step()
+        if of_scene.depth.verdicts.keys() == {"untested"}:  # the depth is blank, or hides everything
+            del of_scene.images["depth"]
+        wrong = {found.image or 0 for found in of_scene.findings if found.code in _AGAINST_POSES}
+        with suppress(InputError):
+            if wrong and (cause := find_cause(source.for_scene(Scene(stream)), sorted(wrong))):
                 of_scene.findings = with_cause(of_scene.findings, cause, stream.root)
         by_split.setdefault(f"{stream.split}:{stream.sensor}".rstrip(":"), PixelFacts()).add(of_scene)
 

@@ -18,7 +18,7 @@ from ...datasets.bop.stored_image import StoredImage, annotations_by_index
 from ...datasets.image import Image
 from ...io.files import file_sha256
 from ...io.images import read_channel, read_rgb
-from ..diagnose.mask_profile import ProfileFit, differing_px, fit_profile, row_fits, shift_px, slack_px
+from ..diagnose.mask_profile import MaskRenderer, ProfileFit, differing_px, row_fits, shift_px, slack_px
 
 Aspect = Literal["poses", "intrinsics", "images", "depth", "masks", "gt_info", "coco"]
 # Blender works in float32, and datasets are often written with few decimals.
@@ -81,7 +81,9 @@ class ComparedImage:
 
     @cached_property
     def fit(self) -> ProfileFit | None:
-        return fit_profile(self.image, self.full, self.visible, self.delta_mm) if self.image else None
+        if self.image is None:
+            return None
+        return MaskRenderer(self.image).fit_profile(self.full or {}, self.visible or {}, self.delta_mm)
 
     def seen(self, index: int) -> bool | None:
         if self.visible is not None and index in self.visible:

@@ -10,9 +10,9 @@ from ...core.camera import Camera
 from ...core.mask import Mask
 from ...datasets.bop.gt_info import bop_box
 from ...datasets.bop.scene import DepthFile
-from ...datasets.image import Image, render_masks
-from ...labelling.masks import InstanceMasks
-from ...labelling.options import PROFILES, MaskOptions
+from ...datasets.image import Image, posed_meshes
+from ...labelling.masks import InstanceMasks, Silhouette, masks_of_silhouettes, render_silhouettes
+from ...labelling.options import PROFILES, MaskOptions, ProfileName
 
 FEWEST_MISSED_PX = 25
 """Another renderer, or another profile, may well miss an object that shows fewer pixels."""
@@ -58,27 +58,58 @@ def slack_px(count: float) -> float:
     return 3 + 0.001 * count
 
 
-def fit_profile(
-    image: Image, full: dict[int, Mask] | None, visible: dict[int, Mask] | None, delta_mm: float
-) -> ProfileFit:
-    """The profile whose masks come closest to the stored ones."""
-    best = None
-    for options, looseness in _candidates(image, delta_mm):
-        drawn = render_masks(image, options)
-        pairs = [(k, mask, drawn[k].full) for k, mask in (full or {}).items() if k < len(drawn)]
-        pairs += [(k, mask, drawn[k].visible) for k, mask in (visible or {}).items() if k < len(drawn)]
-        wrong = [differing_px(stored, expected) for _, stored, expected in pairs]
-        slack = [slack_px(looseness * masks.full.count) for masks in drawn]
-        strays = {k for (k, _, _), px in zip(pairs, wrong, strict=True) if px > slack[k]}
-        if best is None or sum(wrong) < best.wrong_px:
-            best = ProfileFit(options, drawn, sum(wrong), strays)
-        if pairs and not strays and best.options == options and any(stored.count for _, stored, _ in pairs):
-            break
-    assert best is not None
-    return best
+class MaskRenderer:
+    """Gives a BOP image's masks under any options, and rasterizes it once for each profile."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+        self._silhouettes: dict[ProfileName, list[Silhouette]] = {}
+
+    def silhouettes(self, name: ProfileName = "exact") -> list[Silhouette]:
+        if name not in self._silhouettes:
+            posed = posed_meshes(self.image)
+            self._silhouettes[name] = render_silhouettes(posed, self.image.camera, PROFILES[name])
+        return self._silhouettes[name]
+
+    def masks(self, options: MaskOptions) -> list[InstanceMasks]:
+        image = self.image
+        silhouettes = self.silhouettes(options.profile)
+        profile = PROFILES[options.profile]
+        return masks_of_silhouettes(
+            silhouettes, image.camera, image.depth_m, profile, options.delta_mm / 1000
+        )
+
+    def fit_profile(self, full: dict[int, Mask], visible: dict[int, Mask], delta_mm: float) -> ProfileFit:
+        """The profile whose masks come closest to the stored ones."""
+        has_pixels = any(mask.count for mask in (*full.values(), *visible.values()))
+        best = None
+        has_exact_outlines = False
+        for options, looseness in _candidates(self.image, delta_mm):
+            if has_exact_outlines and options.profile != "exact":
+                continue
+            rendered = self.masks(options)
+            slack = [slack_px(looseness * masks.full.count) for masks in rendered]
+            in_full = _differences_px(full, [masks.full for masks in rendered])
+            in_visible = _differences_px(visible, [masks.visible for masks in rendered])
+            strays = {k for k, px in (*in_full.items(), *in_visible.items()) if px > slack[k]}
+            wrong_px = sum(in_full.values()) + sum(in_visible.values())
+            if best is None:
+                are_within_slack = all(px <= slack[k] for k, px in in_full.items())
+                has_exact_outlines = are_within_slack and any(mask.count for mask in full.values())
+            if best is None or wrong_px < best.wrong_px:
+                best = ProfileFit(options, rendered, wrong_px, strays)
+                if has_pixels and not strays:
+                    break
+        assert best is not None
+        return best
+
+
+def _differences_px(stored: dict[int, Mask], rendered: list[Mask]) -> dict[int, int]:
+    return {k: differing_px(mask, rendered[k]) for k, mask in stored.items() if k < len(rendered)}
 
 
 def _candidates(image: Image, delta_mm: float) -> Iterator[tuple[MaskOptions, float]]:
+    """The options to try, the exact profile first, each with a factor for the slack."""
     for name in PROFILES:
         yield MaskOptions(profile=name, delta_mm=delta_mm), 1.0
     if isinstance(image.depth, DepthFile):

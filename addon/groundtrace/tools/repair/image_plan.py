@@ -22,7 +22,7 @@ from ...labelling.masks import InstanceMasks
 from ...labelling.options import Drop, MaskOptions
 from ...verification.pose_check import DepthFit
 from ..diagnose.assignment import Assignment
-from ..diagnose.mask_profile import FEWEST_MISSED_PX, fit_profile, is_another_shape
+from ..diagnose.mask_profile import FEWEST_MISSED_PX, MaskRenderer, is_another_shape
 from ..diagnose.reconcile import LabelMatch, UnsettledError, close_counts
 
 
@@ -144,7 +144,7 @@ class Planner:
         assert self.image
         full = {pose: mask for pose in self.reading.poses if (mask := self.reading.full_mask(pose))}
         visible = {pose: mask for pose in self.reading.poses if (mask := self.reading.visible_mask(pose))}
-        return fit_profile(self.image, full, visible, self.delta_mm).drawn
+        return MaskRenderer(self.image).fit_profile(full, visible, self.delta_mm).drawn
 
     @cached_property
     def _missed(self) -> dict[int, InstanceMasks]:
