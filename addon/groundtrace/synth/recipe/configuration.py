@@ -178,4 +178,4 @@ def _with_defaults(stored: Any, info: msgspec.inspect.Type) -> Any:
 def _default(field: msgspec.inspect.Field) -> Any:
     if field.default_factory is not msgspec.NODEFAULT:
         return field.default_factory()
-    return None if field.required else field.default
+    return None if field.default is msgspec.NODEFAULT else field.default
