@@ -40,7 +40,7 @@ _HARMLESS = re.compile(
     r"|board|square|marker|pattern|grid|points|corners|frame|views|count|^n(r|um)|flags|^fix|aspectratio"
     r"|^depth|fps|exposure|gain$|temperature|format|stream|firmware|baseline|fov|metricradius|^(binning.|roi)$"
     r"|extrinsic|rotation|translation|pose|[rt]vecs?$|^t(cam|cn)|^cam[rt]|w2c|overlaps|essential|fundamental"
-    r"|^rectif|^projection|^new|optimal|mm$|pixelsize|sensor(size|width|height)|model$"
+    r"|^rectif|^projection|^new|optimal|mm$|pixelsize|sensor(size|width|height)|^(fisheye|device)?model$"
 )
 _STEREO_MATRIX = re.compile(r"[rtpefq]|[rp](1|2|l|r|left|right)")
 

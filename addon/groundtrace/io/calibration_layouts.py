@@ -153,8 +153,9 @@ def flattened(content: Keys) -> Keys:
         key = plain_key(written)
         is_section = key in _SECTIONS and isinstance(value, dict) and "data" not in value
         for name, item in (flattened(value) if is_section else {key: value}).items():
-            if values.setdefault(name, item) != item:
+            if name in values and values[name] != item:
                 raise ValueError(f"`{name}` appears twice")
+            values[name] = item
     return values
 
 

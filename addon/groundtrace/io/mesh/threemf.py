@@ -1,9 +1,11 @@
 """Reading 3MF with lib3mf, the library of its consortium."""
 
+import io
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -30,7 +32,7 @@ def _convert(content: bytes, path: Path) -> list[Part]:
         raise SetupError(path, "reading 3MF needs lib3mf", "Run `pip install 'groundtrace[3mf]'`") from None
     model = lib3mf.get_wrapper().CreateModel()
     reader = model.QueryReader("3mf")
-    reader.ReadFromBuffer(content)
+    reader.ReadFromBuffer(_with_content_types(content))
     for warning in map(reader.GetWarning, range(reader.GetWarningCount())):
         if "required extension" in str(warning).lower():
             raise InputError(path, "it requires an extension of 3MF that is not read", "Export it as a mesh")
@@ -43,6 +45,22 @@ def _convert(content: bytes, path: Path) -> list[Part]:
             placement[:3, 3] *= to_mm
             parts.append(Part(body.GetName() or "body", _mesh(body, model, path).scaled(to_mm), placement))
     return named_apart(parts)
+
+
+def _with_content_types(content: bytes) -> bytes:
+    """Some programs do not declare the type of `.rels` files. Slicers accept that, and lib3mf does not."""
+    name = "[Content_Types].xml"
+    rels = (
+        b'<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>'
+    )
+    completed = io.BytesIO()
+    with ZipFile(io.BytesIO(content)) as source, ZipFile(completed, "w") as target:
+        if b"relationships+xml" in source.read(name):
+            return content
+        for entry in source.namelist():
+            end = b"</Types>"
+            target.writestr(entry, source.read(entry).replace(end, rels + end, entry == name))
+    return completed.getvalue()
 
 
 def _matrix(transform: Any) -> Floats:
