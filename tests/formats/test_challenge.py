@@ -1,11 +1,8 @@
 """The challenge's layout and the trainers' labels, held against their consumers and against OpenCV."""
 
-import importlib.util
-import os
 import pickle
 import runpy
 import subprocess
-import sys
 from pathlib import Path
 
 import cv2
@@ -17,8 +14,10 @@ from pycocotools.coco import COCO
 from scipy.spatial.transform import Rotation
 
 import groundtrace
+from groundtrace.formats.bop_challenge import BopChallengeFormat
 from support.blender import blenderproc_command
 from support.commands import error_codes, findings, refused, run
+from support.consumers import needs_toolkit, toolkit_recalls, toolkit_script
 from support.datasets import SHAPES, K, at, contents, copy, editing, save, write_scene
 from support.paths import CHECKOUT, DATA
 from support.raycast import load, mask
@@ -26,8 +25,6 @@ from support.raycast import load, mask
 DUMP = DATA / "dump_v1"
 FAR_MM = np.array([900.0, -1500.0, 2000.0])
 HALF_TURN = np.diag([-1.0, -1.0, 1.0, 1.0])
-TOOLKIT = importlib.util.find_spec("bop_toolkit_lib")
-needs_toolkit = pytest.mark.skipif(TOOLKIT is None, reason="bop_toolkit_lib is not installed")
 
 
 def export(source, format_name, out, *flags):
@@ -266,6 +263,7 @@ def test_check_finds_a_yolo_image_in_two_splits(tmp_path):
     assert error_codes(out) == {"split-leak"}
 
 
+@pytest.mark.blender
 def test_blenderproc_reads_every_model_face_for_face(tmp_path):
     out = export(DUMP, "bop-challenge", tmp_path / "lm")
     script = Path(__file__).with_name("scripts") / "read_models.py"
@@ -274,6 +272,7 @@ def test_blenderproc_reads_every_model_face_for_face(tmp_path):
     assert len(read) == 3
     for name, triangles in read.items():
         expected = trimesh.load(DUMP / f"models/{name}.ply", process=False).triangles * 1000
+        expected -= (expected.min(axis=(0, 1)) + expected.max(axis=(0, 1))) / 2
         assert triangles == pytest.approx(expected, abs=1e-3)
 
 
@@ -291,38 +290,11 @@ def test_the_toolkit_reads_every_model_face_for_face(tmp_path):
         assert "normals" in model
 
 
-def toolkit_script(name, dataset, results, *arguments):
-    root = Path(TOOLKIT.origin).parents[1]
-    environment = os.environ | {
-        "GROUNDTRACE_DATASET": str(dataset),
-        "PYTHONPATH": os.pathsep.join(
-            map(str, (CHECKOUT / "docs/examples", root, os.environ.get("PYTHONPATH", root)))
-        ),
-        "PYOPENGL_PLATFORM": "egl",
-        "EGL_PLATFORM": "surfaceless",
-    }
-    command = [sys.executable, root / "scripts" / name, f"--eval_path={results}", *arguments]
-    subprocess.run(command, env=environment, check=True)
-
-
-def write_pose_results(dataset, path, box_motion):
-    lines = ["scene_id,im_id,obj_id,score,R,t,time"]
-    for image_id, rows in load(dataset / "test_pbr/000000/scene_gt.json").items():
-        for row in rows:
-            rotation = np.reshape(row["cam_R_m2c"], (3, 3)) @ (
-                box_motion if row["obj_id"] == 1 else np.eye(3)
-            )
-            pose = [" ".join(map(str, values)) for values in (rotation.ravel(), row["cam_t_m2c"])]
-            lines.append(f"0,{image_id},{row['obj_id']},1,{pose[0]},{pose[1]},1")
-    path.write_text("\n".join(lines) + "\n")
-
-
 @needs_toolkit
 def test_the_toolkit_reads_the_sensor_of_a_rig_that_the_targets_go_by(rig_run, tmp_path, monkeypatch):
     from bop_toolkit_lib import dataset_params
 
-    # The run has one scene, and the first always goes to training.
-    monkeypatch.setattr("groundtrace.formats.splits.assign_splits", lambda scenes, *_: ["test"] * scenes)
+    monkeypatch.setattr(BopChallengeFormat, "split_folder", lambda *_: "test_pbr")  # the run has one scene
     monkeypatch.setenv("GROUNDTRACE_DATASET", str(export(rig_run, "bop-challenge", tmp_path / "out")))
     for name in ("get_model_params", "get_split_params"):  # so that they are put back
         monkeypatch.setattr(dataset_params, name, getattr(dataset_params, name))
@@ -340,23 +312,8 @@ def test_the_toolkit_gives_the_truth_and_its_symmetric_twin_a_recall_of_one(
     if error == "vsd":
         pytest.importorskip("vispy")
     quarter_turn = Rotation.from_euler("z", 90, degrees=True).as_matrix()
-    motions = {"truth": np.eye(3), "twin": HALF_TURN[:3, :3], "wrong": quarter_turn}
-    for name, motion in motions.items():
-        write_pose_results(challenge, tmp_path / f"{name}_lm-test-pbr.csv", motion)
-    files = ",".join(f"{name}_lm-test-pbr.csv" for name in motions)
-    flags = [f"--error_type={error}", "--n_top=-1", "--vsd_taus=0.05", "--num_workers=1"]
-    toolkit_script(
-        "eval_calc_errors.py",
-        challenge,
-        tmp_path,
-        f"--results_path={tmp_path}",
-        f"--result_filenames={files}",
-        *flags,
-    )
-    folders = ",".join(str(folder.relative_to(tmp_path)) for folder in tmp_path.glob("*/error=*"))
-    flags = [f"--error_dir_paths={folders}", f"--correct_th_{error}={strictest}", "--visib_gt_min=-1"]
-    toolkit_script("eval_calc_scores.py", challenge, tmp_path, *flags)
-    recalls = {name: load(next(tmp_path.glob(f"{name}*/*/scores_*.json")))["recall"] for name in motions}
+    motions = {"truth": {}, "twin": {1: HALF_TURN[:3, :3]}, "wrong": {1: quarter_turn}}
+    recalls = toolkit_recalls(challenge, tmp_path, motions, error, strictest)
     assert recalls == {"truth": 1.0, "twin": 1.0, "wrong": 0.5}
 
 

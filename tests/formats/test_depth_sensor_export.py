@@ -1,16 +1,18 @@
 """`export --depth-sensor`, on a dump of the first release."""
 
 import numpy as np
+import pytest
 
 import groundtrace
 from support.commands import error_codes, refused, run
 from support.datasets import contents
 from support.paths import DATA
+from support.raycast import image, load, mask
 
 DUMP = DATA / "dump_v1"
 
 
-def test_only_the_depth_changes_and_it_is_the_same_each_time(tmp_path):
+def test_only_the_depth_and_its_count_change_and_they_are_the_same_each_time(tmp_path):
     run("export", DUMP, "--format", "bop", "--out", tmp_path / "exact")
     for name in ("sensed", "again"):
         run("export", DUMP, "--format", "bop", "--depth-sensor", "realsense-d435", "--out", tmp_path / name)
@@ -19,7 +21,7 @@ def test_only_the_depth_changes_and_it_is_the_same_each_time(tmp_path):
     )
     assert sensed == again
     assert {name for name in exact if exact[name] != sensed[name]} == {
-        name for name in exact if "depth" in name
+        name for name in exact if "depth" in name or "gt_info" in name
     }
 
     true_m = groundtrace.open_dataset(DUMP)[0].depth_m
@@ -31,14 +33,38 @@ def test_only_the_depth_changes_and_it_is_the_same_each_time(tmp_path):
     assert not error_codes(tmp_path / "sensed", "--deep")
 
 
-def test_a_changed_file_writes_the_depth_anew_and_a_sensor_out_of_its_range_is_said(tmp_path):
+@pytest.mark.parametrize("format_name", ["bop", "bop-challenge"])
+def test_px_count_valid_counts_the_depth_that_was_written(tmp_path, format_name):
+    run(
+        "export", DUMP, "--format", format_name, "--depth-sensor", "realsense-d435", "--out", tmp_path / "out"
+    )
+    scene = tmp_path / "out/train_pbr/000000"
+    holes = 0
+    for key, rows in load(scene / "scene_gt_info.json").items():
+        depth = image(scene / f"depth/{int(key):06d}.png")
+        for index, row in enumerate(rows):
+            full = mask(scene, "mask", int(key), index)
+            assert row["px_count_valid"] == np.count_nonzero(depth[full])
+            holes += full.sum() - row["px_count_valid"]
+    assert holes > 20
+
+
+def test_a_changed_file_writes_the_depth_anew_and_instances_without_any_are_noted(tmp_path):
     path = tmp_path / "sensor.yaml"
     command = ["export", DUMP, "--format", "bop-challenge", "--depth-sensor", path, "--out", tmp_path / "out"]
     path.write_text("extends: realsense-d435")
-    assert "less than half" not in "".join(run(*command)[1:])
-    path.write_text("{extends: realsense-d435, near_m: 9.9}")
-    assert "less than half" in "".join(run(*command)[1:])
-    assert not groundtrace.open_dataset(tmp_path / "out")[0].depth_m.any()
+    assert "measures no pixel" not in "".join(run(*command)[1:])
+    path.write_text("{extends: realsense-d435, grazing_deg: 0.001, dark_level: 1}")
+    assert "measures no pixel" in "".join(run(*command)[1:])
+
+
+@pytest.mark.parametrize("keys", ["near_m: 0.8", "near_m: 0.01, far_m: 0.2"])
+def test_a_sensor_whose_range_misses_the_parts_is_refused(tmp_path, keys):
+    path = tmp_path / "sensor.yaml"
+    path.write_text(f"{{extends: realsense-d435, {keys}}}")
+    message = refused("export", DUMP, "--format", "bop", "--depth-sensor", path, "--out", tmp_path / "out")
+    assert "lie outside" in message
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_format_without_depth_and_a_source_without_exact_depth_refuse_it(tmp_path):

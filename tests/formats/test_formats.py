@@ -19,6 +19,7 @@ from pycocotools.cocoeval import COCOeval
 from scipy.spatial.transform import Rotation
 
 from support.commands import error_codes, refused, run
+from support.consumers import filled_by_ultralytics
 from support.datasets import HEIGHT, SHAPES, WIDTH, K, at, contents, copy, resave_as_windows, write_scene
 from support.paths import DATA
 from support.raycast import image, load, mask
@@ -140,11 +141,9 @@ def test_yolo_has_one_row_each_in_range_and_true_to_the_mask(awkward, tmp_path, 
                 [*(points.min(0) + points.max(0) + 1) / 2, *np.ptp(points, axis=0) + 1], abs=1e-3
             )
         elif format_name == "yolo-seg":
-            inside = [
-                [cv2.pointPolygonTest(shape, (x + 0.51, y + 0.503), False) > 0 for x in range(WIDTH)]
-                for y in range(HEIGHT)
-            ]
-            assert np.array_equal(inside, pixels)
+            filled = filled_by_ultralytics(row[1:], WIDTH, HEIGHT)
+            assert filled[pixels].all()
+            assert filled.sum() - pixels.sum() <= (4 if index == 0 else 0)  # the bridge under the rod
         else:
             corners = np.concatenate(
                 [points + offset for offset in np.float32([[0, 0], [0, 1], [1, 0], [1, 1]])]
@@ -196,6 +195,7 @@ for root in map(Path, sys.argv[1:]):
 
 def test_webdataset_reads_the_shards_and_they_match_the_bop_export(tabletop_run, tmp_path):
     out = export(tabletop_run, "bop-webdataset", tmp_path) / "train_pbr"
+    models = load(out.parent / "models/models_info.json")
     samples = list(webdataset.WebDataset(str(out / "shard-000000.tar"), shardshuffle=False))
     assert (
         load(out / "key_to_shard.json") == {sample["__key__"]: 0 for sample in samples} and len(samples) == 6
@@ -203,7 +203,13 @@ def test_webdataset_reads_the_shards_and_they_match_the_bop_export(tabletop_run,
     for sample in samples:
         scene_name, image_name = sample["__key__"].split("_")
         scene, image_id = tabletop_run / "bop/train_pbr" / scene_name, int(image_name)
-        for name in ("gt", "gt_info", "camera"):
+        rows = load(scene / "scene_gt.json")[str(image_id)]
+        for centred, row in zip(json.loads(sample["gt.json"]), rows, strict=True):
+            shift = np.reshape(models[str(row["obj_id"])].get("model_from_source", np.eye(4)), (4, 4))[:3, 3]
+            assert centred["cam_R_m2c"] == pytest.approx(row["cam_R_m2c"])
+            origin = centred["cam_t_m2c"] + np.reshape(row["cam_R_m2c"], (3, 3)) @ shift
+            assert origin == pytest.approx(row["cam_t_m2c"])
+        for name in ("gt_info", "camera"):
             assert json.loads(sample[f"{name}.json"]) == load(scene / f"scene_{name}.json")[str(image_id)]
         assert np.array_equal(
             Image.open(io.BytesIO(sample["depth.png"])), image(scene / f"depth/{image_name}.png")

@@ -37,7 +37,7 @@ def write_bop(root, splits, scratch):
     for split, folders in splits.items():
         for number, arrangements in enumerate(folders):
             write_run(scratch / "run", [(k, ["box", "cone"]) for k in arrangements], views=2)
-            export(scratch / "run", "bop-challenge" if len(arrangements) > 1 else "bop", scratch / "out")
+            export(scratch / "run", "bop-challenge", scratch / "out")
             (root / split).mkdir(parents=True, exist_ok=True)
             (scratch / "out/train_pbr/000000").rename(root / split / f"{number:06d}")
             shutil.copytree(scratch / "out/models", root / "models", dirs_exist_ok=True)

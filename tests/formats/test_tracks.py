@@ -150,16 +150,17 @@ def test_the_reader_and_tapvid3d_give_the_same_tracks(clip_run, sample, tmp_path
 
     run("export", clip_run, "--format", "tapvid3d", "--out", tmp_path / "out")
     view = np.load(tmp_path / "out/clip_00000_view3.npz", allow_pickle=False)
-    assert view["tracks_XYZ"][..., 2] == pytest.approx(z, abs=1e-5) and np.array_equal(
-        view["visibility"], visible
-    )
+    ids = view["point_ids"]
+    assert np.array_equal(ids, np.flatnonzero(visible.any(axis=0))) and 0 < len(ids) < 256
+    assert view["tracks_XYZ"][..., 2] == pytest.approx(z[:, ids], abs=1e-5)
+    assert np.array_equal(view["visibility"], visible[:, ids])
     assert Image.open(io.BytesIO(view["images_jpeg_bytes"][11])).size == (161, 121)
-    (fx, _, cx, _), points, when = view["fx_fy_cx_cy"], np.arange(256), view["queries_xyt"][:, 2].astype(int)
-    assert view["queries_xyt"][:, 0] == pytest.approx(
-        fx * view["tracks_XYZ"][when, points, 0] / z[when, points] + cx, abs=1e-2
-    )
-    assert view["queries_xyt"][:, 0] == pytest.approx(u[when, points] + 0.5, abs=1e-2)
-    assert np.array_equal(visible[when, points], visible.any(axis=0))
+    fx, _, cx, _ = view["fx_fy_cx_cy"]
+    when = view["queries_xyt"][:, 2].astype(int)
+    x, _, depth = view["tracks_XYZ"][when, np.arange(len(ids))].T
+    assert view["queries_xyt"][:, 0] == pytest.approx(fx * x / depth + cx, abs=1e-2)
+    assert view["queries_xyt"][:, 0] == pytest.approx(u[when, ids] + 0.5, abs=1e-2)
+    assert visible[when, ids].all()
 
 
 def test_a_clip_exports_as_stills_and_its_deforming_target_has_no_bop_pose(clip_run, tmp_path):

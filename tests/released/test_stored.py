@@ -1,22 +1,16 @@
 """What the first release stored opens whole, continues, and is derived again to the same result."""
 
-import io
 import json
-import tarfile
-import zipfile
 
-import av
 import numpy as np
 import pytest
-import trimesh
-import yaml
-from PIL import Image
 
 import groundtrace
 from groundtrace.io.files import content_sha256
 from groundtrace.synth.recipe.plan import Overrides, make_plan
-from support.commands import error_codes, run
+from support.commands import error_codes, refused, run
 from support.datasets import contents
+from support.export_contents import assert_same, dataset_in
 from support.paths import DATA
 from support.raycast import load
 
@@ -36,8 +30,6 @@ EXPORTS = [
     *(("clip_dump", name) for name in ("bop", "tracks", "tapvid3d")),
     *(("bop_source", name) for name in ("coco", "yolo-pose")),
 ]
-# These name the machine, the release or the bytes of other files, which are themselves compared.
-UNCOMPARED_KEYS = {"renderer", "groundtrace", "generator", "files_sha256"}
 
 
 @pytest.mark.parametrize("recipe", ROUNDED_HASHES, ids=lambda recipe: getattr(recipe, "name", recipe))
@@ -79,61 +71,52 @@ def test_a_half_finished_run_is_extended_and_its_export_continued_and_traced(sto
     assert written_at == {path: path.stat().st_mtime_ns for path in kept}
 
 
-def decoded(name, content):
-    """A file's meaning, which does not depend on the processor or on an encoder's choices."""
-    match name.rpartition(".")[2]:
-        case "json":
-            return json.loads(content)
-        case "jsonl":
-            return [json.loads(line) for line in content.splitlines()]
-        case "yaml":
-            return yaml.safe_load(content)
-        case "txt":
-            return [np.array(line.split(), dtype=float) for line in content.decode().splitlines()]
-        case "png":
-            return np.asarray(Image.open(io.BytesIO(content)))
-        case "npy":
-            return np.load(io.BytesIO(content))
-        case "ply":
-            return trimesh.load(io.BytesIO(content), "ply", process=False, skip_materials=True).triangles
-        case "mp4":
-            return [(frame.width, frame.height) for frame in av.open(io.BytesIO(content)).decode(video=0)]
-        case "zip" | "npz":
-            archive = zipfile.ZipFile(io.BytesIO(content))
-            return {member: decoded(member, archive.read(member)) for member in archive.namelist()}
-        case "tar":
-            with tarfile.open(fileobj=io.BytesIO(content)) as shard:
-                return [[one.name, decoded(one.name, shard.extractfile(one).read())] for one in shard]
-    raise AssertionError(f"{name} is of no known kind")
+def without_keypoint_flags(files, source):
+    """The first release flagged hidden keypoints as visible, and ignored the symmetry of the dump's nut."""
+    for row in (row for name, rows in files.items() if name.endswith(".txt") for row in rows):
+        row[7::3] = row[7::3] > 0
+        if source == "dump" and row[0] == 1:
+            row[5:-3] = 0
+    return files
 
 
-def assert_same(was, now, where):
-    if isinstance(was, dict):
-        assert was.keys() == now.keys(), where
-        for key in was.keys() - UNCOMPARED_KEYS:
-            assert_same(was[key], now[key], f"{where}/{key}")
-    elif isinstance(was, list):
-        assert len(was) == len(now), where
-        for index, pair in enumerate(zip(was, now, strict=True)):
-            assert_same(*pair, f"{where}/{index}")
-    elif np.asarray(was).dtype.kind == "f":
-        np.testing.assert_allclose(now, was, rtol=1e-6, atol=1e-6, err_msg=where)
-    else:
-        np.testing.assert_array_equal(now, was, err_msg=where)
+def with_boxes_for_polygons(files, _):
+    for rows in (rows for name, rows in files.items() if name.endswith(".txt")):
+        for index, row in enumerate(rows):
+            points = row[1:].reshape(-1, 2) * (80, 60)
+            rows[index] = np.rint([row[0], *points.min(axis=0), *points.max(axis=0)])
+    return files
 
 
-def dataset_in(folder):
-    files = contents(folder, ["groundtrace_export.json", ".groundtrace/"])
-    return {name: decoded(name, content) for name, content in files.items() if "logs/export/" not in name}
+def without_colors_and_origins(files, _):
+    """The shards now have JPEG images and centred models."""
+    for name in (name for name in list(files) if name.endswith(".tar")):
+        files[name] = [member for member in files[name] if ".rgb." not in member[0]]
+        for row in (row for member, rows in files[name] if member.endswith(".gt.json") for row in rows):
+            model = files[f"models/obj_{row['obj_id']:06d}.ply"]
+            centre = (model.min(axis=(0, 1)) + model.max(axis=(0, 1))) / 2
+            row["cam_t_m2c"] = (row["cam_t_m2c"] + np.reshape(row["cam_R_m2c"], (3, 3)) @ centre).round(2)
+    return {name: content for name, content in files.items() if not name.startswith("models/")}
 
 
-def with_keypoints_of_the_nut(was, now):
-    """The first release ignored the nut's symmetry, so that its corners could not be learnt."""
-    for name in (name for name in was if name.endswith(".txt")):
-        for old, new in zip(was[name], now[name], strict=True):
-            if old[0] == 1:
-                old[5:-3] = new[5:-3]
-    return was
+def with_visible_queries_only(files, _):
+    for arrays in files.values():
+        is_kept = arrays["query_visible.npy"]
+        arrays.pop("point_ids.npy", None)
+        for name in ("queries_xyt.npy", "query_visible.npy"):
+            arrays[name] = arrays[name][is_kept]
+        for name in ("tracks_XYZ.npy", "visibility.npy"):
+            arrays[name] = arrays[name][:, is_kept]
+    return files
+
+
+# The formats that were corrected since, each with what takes the correction out of the comparison.
+CORRECTED = {
+    "yolo-pose": without_keypoint_flags,
+    "yolo-seg": with_boxes_for_polygons,
+    "bop-webdataset": without_colors_and_origins,
+    "tapvid3d": with_visible_queries_only,
+}
 
 
 @pytest.mark.parametrize(("source", "format_name"), EXPORTS)
@@ -142,20 +125,23 @@ def test_every_format_gives_what_it_gave_and_leaves_a_finished_export_alone(stor
     command = ["export", stored / source, "--format", format_name]
     if format_name in ("tracks", "tapvid3d"):
         command += ["--points", 16]
-    was = dataset_in(released)
-    if (source, format_name) == ("bop_source", "yolo-pose"):  # of one scene, which it also validated on
-        run(*command, "--val", 0, "--out", stored / "again")
+    comparable = CORRECTED.get(format_name, lambda files, _: files)
+    was = comparable(dataset_in(released), source)
+    is_leaky = (source, format_name) == ("bop_source", "yolo-pose")  # it validated on its only scene
+    if is_leaky:
+        command += ["--val", 0]
         del was["data.yaml"]["val"]
-        assert_same(was, dataset_in(stored / "again"), format_name)
-        assert error_codes(released) == {"split-leak"}
-        return
     run(*command, "--out", stored / "again")
-    if (source, format_name) == ("dump", "yolo-pose"):
-        was = with_keypoints_of_the_nut(was, dataset_in(stored / "again"))
-    assert_same(was, dataset_in(stored / "again"), format_name)
+    assert_same(was, comparable(dataset_in(stored / "again"), source), format_name)
 
-    run(*command, "--out", released)
-    assert_same(was, dataset_in(released), format_name)
+    assert error_codes(released) == ({"split-leak"} if is_leaky else set())
+    if format_name in CORRECTED:
+        before = contents(released)
+        assert "a new folder" in refused(*command, "--out", released)
+        assert contents(released) == before
+    else:
+        run(*command, "--out", released)
+        assert_same(was, dataset_in(released), format_name)
 
 
 def test_a_released_track_sample_passes_the_check(stored):

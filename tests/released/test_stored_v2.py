@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 import groundtrace
-from support.commands import error_codes, run
+from support.commands import error_codes, refused, run
 from support.datasets import contents
+from support.export_contents import assert_same, dataset_in
 from support.paths import DATA
 from support.raycast import load
 
@@ -64,6 +65,37 @@ def test_a_killed_run_is_finished_and_its_finished_scene_is_left_alone(stored_v2
     first, last = (load(folder / f"dump/frames/plugin_00000{number}/frame.json") for number in (4, 7))
     for one, other in zip(first["actors"], last["actors"], strict=True):
         np.testing.assert_allclose(one["world_from_model"], other["world_from_model"], atol=1e-6)
+
+
+@pytest.mark.parametrize("format_name", ["coco", "yolo-obb"])
+def test_an_export_of_a_rig_gives_what_it_gave_and_is_continued(stored_v2, format_name):
+    was = dataset_in(stored_v2 / format_name)
+    for out in (stored_v2 / "again", stored_v2 / format_name):
+        run("export", stored_v2 / "half_run", "--format", format_name, "--val", 0, "--out", out)
+        now = dataset_in(out)
+        for files in (was, now):
+            files.get("data.yaml", {}).pop("val", None)  # it named the training images
+        assert_same(was, now, format_name)
+
+
+def test_the_bop_formats_give_the_labels_that_they_gave(stored_v2):
+    command = ["export", stored_v2 / "half_run", "--scenes", 0, "--format"]
+    run(*command, "bop", "--out", stored_v2 / "bop")
+    assert_same(dataset_in(stored_v2 / "half_run/bop"), dataset_in(stored_v2 / "bop"), "bop")
+
+    run(*command, "bop-challenge", "--keep-lens", "--out", stored_v2 / "again")
+    was = dataset_in(stored_v2 / "challenge/train_pbr/000000")
+    now = dataset_in(stored_v2 / "again/train_pbr/000000")
+    for files in (was, now):  # the models are now centred
+        del files["scene_gt_top.json"], files["scene_gt_side.json"]
+    assert_same(was, now, "bop-challenge")
+
+
+def test_a_stored_challenge_export_is_not_mixed_with_centred_and_undistorted_images(stored_v2):
+    before = contents(stored_v2 / "challenge")
+    command = ["export", stored_v2 / "half_run", "--format", "bop-challenge", "--channels", "xyz"]
+    assert "Export into a new folder" in refused(*command, "--out", stored_v2 / "challenge")
+    assert contents(stored_v2 / "challenge") == before
 
 
 def test_undoing_saved_poses_restores_the_bytes(stored_v2):

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import tarfile
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,6 +11,7 @@ import trimesh
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from .paths import DATA
 from .raycast import cast, load, posed
 
 WIDTH, HEIGHT = 128, 96
@@ -143,6 +145,13 @@ def copy(source, target):
         place = target / path.relative_to(source)
         place.mkdir(parents=True) if path.is_dir() else shutil.copyfile(path, place)
     return target
+
+
+def unpack_stored(version, folder):
+    """What a release wrote in that format version; see tests/data/README.md."""
+    with tarfile.open(DATA / version / "stored.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 def contents(root, skip=()):

@@ -153,7 +153,17 @@ def test_the_challenge_export_has_a_target_for_each_view_and_channels_for_each_s
     ]
 
     out = tmp_path / "out"
-    run("export", rig_run, "--format", "bop-challenge", "--channels", "xyz,normals", "--out", out)
+    run(
+        "export",
+        rig_run,
+        "--format",
+        "bop-challenge",
+        "--channels",
+        "xyz,normals",
+        "--keep-lens",
+        "--out",
+        out,
+    )
     assert load(out / "camera.json") == load(out / "camera_main.json") != load(out / "camera_aside.json")
     crop = pickle.loads((out / "train_pbr/xyz_crop_fish/000000/000000_000000-xyz.pkl").read_bytes())
     row = load(out / SCENE / "scene_gt_fish.json")["0"][0]
@@ -172,7 +182,7 @@ def test_an_export_of_some_sensors_describes_only_their_cameras(rig_run, tmp_pat
 
 
 def test_webdataset_yolo_pack_trace_and_report_take_a_rig(rig_run, keypoints, tmp_path):
-    for name, *flags in (["bop-webdataset"], ["yolo-pose", "--val", 0], ["pack"]):
+    for name, *flags in (["bop-webdataset", "--keep-lens"], ["yolo-pose", "--val", 0], ["pack"]):
         run("export", rig_run, "--format", name, "--out", tmp_path / name, *flags)
         assert not error_codes(tmp_path / name)
     with tarfile.open(tmp_path / "bop-webdataset/train_pbr/fish/shard-000000.tar") as shard:

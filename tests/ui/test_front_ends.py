@@ -72,7 +72,11 @@ def test_an_added_formats_options_become_flags_of_that_format_alone(monkeypatch,
     assert seen == ["lined"]
     with pytest.raises(SystemExit):
         main(["export", "--help"])
-    assert "100% of the page (default: plain) [ruled]" in " ".join(capsys.readouterr().out.split())
+    listed = " ".join(capsys.readouterr().out.split())
+    assert "100% of the page (default: plain)" in listed.partition("options of ruled:")[2]
+    order = ["--out DIR a new", "common options", "--val", "options of bop-challenge:", "--channels"]
+    places = [listed.index(words) for words in order]
+    assert places == sorted(places)
 
 
 def test_a_listening_front_end_gets_errors_as_data(monkeypatch, tmp_path):

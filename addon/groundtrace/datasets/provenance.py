@@ -56,6 +56,8 @@ class ExportFacts(msgspec.Struct):
     removed: dict[str, int]
     renderer: str
     notes: list[str]
+    class_ids: list[int] | None = None
+    """The classes that some image shows."""
     links: dict[str, Link] = {}
     """By the export's own name for the image."""
 
@@ -71,6 +73,9 @@ class ExportRecord(msgspec.Struct):
     other_sources: list[str] = []
     """Likewise, those that were joined to it."""
     summary: ExportFacts | None = None
+    revision: int = 1
+    """Of the format's files; see `Format.revision`."""
+    unseen_classes: list[str] = []
 
 
 def read_record(root: Path) -> ExportRecord:

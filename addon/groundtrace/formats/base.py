@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
+from uuid import uuid4
 
 from ..datasets.dataset import Dataset, DatasetScene
+from ..datasets.dump.reader import Dump
 from ..datasets.image import Image
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
@@ -28,6 +30,8 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     splits: dict[str, int] = field(default_factory=dict)
     """How many scenes each split has."""
+    class_ids: set[int] | None = field(default_factory=set)
+    """The classes that some image shows. None if a stored record does not say."""
 
     def add(self, other: "Summary") -> None:
         self.images += other.images
@@ -35,6 +39,10 @@ class Summary:
         self.removed.update(other.removed)
         self.renderer = other.renderer or self.renderer
         self.notes += [note for note in other.notes if note not in self.notes]
+        if self.class_ids is None or other.class_ids is None:
+            self.class_ids = None
+        else:
+            self.class_ids |= other.class_ids
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -43,16 +51,19 @@ class Summary:
             "removed": dict(self.removed),
             "renderer": self.renderer,
             "notes": self.notes,
+            "class_ids": None if self.class_ids is None else sorted(self.class_ids),
         }
 
     @classmethod
     def from_facts(cls, facts: dict[str, Any]) -> "Summary":
+        class_ids = facts.get("class_ids")
         return cls(
             facts["images"],
             facts["instances"],
             Tally(facts["removed"]),
             facts["renderer"],
             list(facts["notes"]),
+            class_ids=None if class_ids is None else set(class_ids),
         )
 
 
@@ -130,6 +141,25 @@ class Format(ABC):
         """Refuses a dataset that this format cannot be made from, before anything is written."""
         self.options = options
         self._models_stamp = dataset.models_stamp()
+        self._dumps = [source.dump for source in dataset.sources]
+        self._export_id = uuid4().hex
+        self.classes: dict[int, str] = {}
+        """The name of each class that is exported, by id. The driver names those that no image shows."""
+
+    @classmethod
+    def revision(cls, options: Any) -> int:
+        """Goes up when the meaning of the files changes, so that two kinds are never mixed in one export."""
+        return 1
+
+    def dump_of(self, image: Image) -> Dump:
+        """The dump that a rendered image is from."""
+        dump = self._dumps[image.provenance.get("source", 0)]
+        assert dump
+        return dump
+
+    def split_folder(self, scene: DatasetScene, role: str) -> str:
+        """The name of the split that holds a scene which is for `train`, `val` or `test`."""
+        return role + self.split_suffix
 
     def batches(self, scenes: Sequence[PlacedScene]) -> list[Batch]:
         """Groups the scenes' images into batches. Unless this is overridden, each scene is one."""

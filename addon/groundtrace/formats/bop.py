@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import to_builtins
 
 from ..core.camera import Camera
 from ..core.errors import InputError
+from ..core.mask import Mask
 from ..core.messages import command, flag
 from ..core.poses import Floats
 from ..datasets.bop.image_files import depth_png, fitting_depth_scale
@@ -19,21 +20,31 @@ from ..datasets.bop.layout import Stream, find_dataset
 from ..datasets.bop.scene import DepthFile, Scene, camera_entry, gt_row, root_camera
 from ..datasets.bop.scene_log import read_runs
 from ..datasets.bop.writer import ImageEntries, MaskFolders, SceneWriter, write_labels, write_scene
-from ..datasets.dataset import Dataset
-from ..datasets.dump.dataset import DumpDataset, sensed_depth_m
+from ..datasets.dataset import Dataset, spread
+from ..datasets.dump.dataset import sensed_depth_m
 from ..datasets.image import Image, Instance, render_masks, strays_from_pose
-from ..io.files import content_sha256, json_bytes, read_bytes
+from ..io.files import content_sha256, file_sha256, json_bytes, read_bytes
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from ..labelling.masks import InstanceMasks
-from ..sensors.depth_sensor import find_depth_sensor
+from ..sensors.depth_sensor import DepthSensor, find_depth_sensor
 from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, PlacedScene, Summary
 from .bop_models import write_models
+from .dump_masks import DumpMasks
 from .options import BopOptions
 
 _DEEPEST_STEP = 65_535
 _FINE_DEPTH_SCALE = 0.1
-_LEAST_SENSED_SHARE = 0.5  # with less of the surfaces measured, the sensor is hardly the one for this scene
+_IMAGES_SAMPLED = 32  # to see whether a depth sensor's range suits the dataset
+
+
+class LabelledImage(NamedTuple):
+    image: Image
+    masks: list[InstanceMasks]
+    """For each of its instances."""
+    depth_m: Floats | None
+    """As it is exported."""
+    notes: list[str]
 
 
 class DerivedImage(NamedTuple):
@@ -49,24 +60,48 @@ class BopFormat(Format):
     Options: ClassVar[type[BopOptions]] = BopOptions
     split_suffix = "_pbr"
     has_modal_boxes = False
+    reuses_run_labels = False
+    """Whether full masks may be read from a run's own BOP dataset. This format is what makes that one."""
 
     def __init__(self, options: BopOptions, dataset: Dataset) -> None:
         super().__init__(options, dataset)
         self._models = dataset.models
+        self._shifts_m: dict[int, Floats] = {}
+        """By how much a model is moved in its own frame, by `obj_id`."""
         self._class_names = dataset.classes
-        self._kept_classes = options.kept_classes(dataset.classes)
+        self.classes = options.kept_classes(dataset.classes)
         self._dataset_name = "groundtrace"
         self._depth_scale = _FINE_DEPTH_SCALE
-        if isinstance(dataset, DumpDataset):
-            self._dump = dataset.dump
-            self._dataset_name = dataset.dump.capture.recipe or self._dataset_name
-            self._depth_scale = float(dataset.dump.capture.bop.get("depth_scale", _FINE_DEPTH_SCALE))
+        if dump := dataset.sources[0].dump:
+            self._dataset_name = dump.capture.recipe or self._dataset_name
+            self._depth_scale = float(dump.capture.bop.get("depth_scale", _FINE_DEPTH_SCALE))
         self._depth_sensor = None
         if options.depth_sensor is not None:
             self._depth_sensor = find_depth_sensor(str(options.depth_sensor))
-            if not isinstance(dataset, DumpDataset):
+            if not all(self._dumps):
                 cause = "it needs a dump's exact depth, and that of a BOP dataset may be a sensor's already"
                 raise InputError(flag("depth-sensor"), cause, "Leave it out, or export from the run")
+            self._require_in_range(dataset, self._depth_sensor)
+
+    def _require_in_range(self, dataset: Dataset, sensor: DepthSensor) -> None:
+        """Refuses a sensor that would measure nothing of most instances of some class."""
+        distances_m: dict[int, list[float]] = {}
+        for image in spread(dataset, _IMAGES_SAMPLED):
+            assert image.depth_m is not None
+            for instance in image.instances:
+                if instance.class_id in self.classes and (mask := instance.mask_visib).count:
+                    seen_m = image.depth_m[mask.box.within(image.camera.image)][mask.pixels]
+                    distances_m.setdefault(instance.class_id, []).append(float(np.median(seen_m)))
+        for class_id, of_class_m in distances_m.items():
+            in_range = sum(sensor.near_m <= distance_m <= sensor.far_m for distance_m in of_class_m)
+            if in_range < len(of_class_m) / 2:
+                name = self.classes[class_id]
+                cause = (
+                    f"the sensor measures from {sensor.near_m:g} to {sensor.far_m:g} m, and most instances of"
+                    f" {name} lie outside that, at {min(of_class_m):.2f} to {max(of_class_m):.2f} m"
+                )
+                remedy = "Choose a sensor for that distance, or render with the camera in this one's range"
+                raise InputError(flag("depth-sensor"), cause, remedy)
 
     def source_sha256(self, batch: Batch) -> str:
         source = super().source_sha256(batch)
@@ -131,56 +166,71 @@ class BopFormat(Format):
         image, stream, folders = task
         derived = self.derive(image, MaskFolders(folders["mask"], folders["mask_visib"]))
         stem = f"{image.image_id:06d}"
-        suffix, content = self.encode_color(image)
+        suffix, content = self.encode_color(image, stream.split)
         (folders["rgb"] / f"{stem}{suffix}").write_bytes(content)
         if derived.depth_png is not None:
             (folders["depth"] / f"{stem}.png").write_bytes(derived.depth_png)
         derived.entries.file_name = f"{folders['rgb'].name}/{stem}{suffix}"
-        self.complete_entries(derived.image, derived.entries, folders)
+        self.write_channels(derived, folders)
         derived.exported.link["label"] = stream.label
         return image.sensor, derived.entries, derived.exported
 
-    def encode_color(self, image: Image) -> tuple[str, bytes]:
+    def encode_color(self, image: Image, split: str) -> tuple[str, bytes]:
         """The suffix and the content of the image's file."""
         return ".png", read_bytes(image.require_rgb_file())
 
-    def complete_entries(self, image: Image, entries: ImageEntries, folders: dict[str, Path]) -> None:
-        """Lets a variant of this format change an image's entries, and add files of its own."""
+    def write_channels(self, derived: DerivedImage, folders: dict[str, Path]) -> None:
+        """Lets a variant of this format add files of its own."""
 
-    def masks_of(self, image: Image) -> list[InstanceMasks]:
-        return render_masks(image, self.options)
+    def exported_camera(self, camera: Camera) -> Camera:
+        return camera
 
-    def derive(self, image: Image, folders: MaskFolders | None) -> DerivedImage:
+    def exported_pose(self, instance: Instance) -> Floats:
+        """`camera_from_model`, for the model as it is exported."""
+        return instance.camera_from_model
+
+    def label(self, image: Image, depth_m: Floats | None) -> LabelledImage:
+        """The image's masks. They come from its own depth, and `depth_m` may be a sensor's."""
+        has_recorded_masks = image.has_identity and not image.is_corrected and self.options.profile == "exact"
+        if not has_recorded_masks or self.options.drop != "invisible":
+            return LabelledImage(image, render_masks(image, self.options), depth_m, [])
+        run_labels = self.dump_of(image).bop_folder if self.reuses_run_labels else None
+        source = DumpMasks(image, run_labels, self._export_id)
+        masks = [source.of(instance.index) for instance in image.instances]
+        return LabelledImage(image, masks, depth_m, list(source.notes))
+
+    def derive(self, source: Image, folders: MaskFolders | None) -> DerivedImage:
         """All that BOP says of one image. With `folders`, it also writes the masks."""
-        if image.has_identity:  # a BOP dataset was checked as a whole, and need not have masks
-            image.require_intact()
-        image = image.without_distractors()
-        drawn = dict(zip(image.instances, self.masks_of(image), strict=True))
-        notes = self._notes_on(drawn)
-        image = image.with_instances(instance for instance in drawn if not instance.deforming)
-        rigid_masks = [drawn[instance] for instance in image.instances]
-        entries = write_labels(image, rigid_masks, self.options, folders, self._filtered(image, rigid_masks))
-        entries.pose_rows = [gt_row(one.obj_id or 0, one.camera_from_model) for one in image.instances]
+        if source.has_identity:  # a BOP dataset was checked as a whole, and need not have masks
+            source.require_intact()
+        source = source.without_distractors()
+        depth_m = source.depth_m
+        if self._depth_sensor:
+            depth_m = sensed_depth_m(self.dump_of(source), source, self._depth_sensor)
+        image, masks, depth_m, notes = self.label(source, depth_m)
+        by_instance = dict(zip(image.instances, masks, strict=True))
+        notes += self._notes_on(by_instance, depth_m)
 
-        depth_scale, encoded_depth = self._encode_depth(image, notes)
+        image = image.with_instances(instance for instance in by_instance if not instance.deforming)
+        masks = [_with_valid_count(by_instance[instance], depth_m) for instance in image.instances]
+        entries = write_labels(image, masks, self.options, folders, self._filtered(image, masks))
+        entries.pose_rows = [gt_row(one.obj_id or 0, self.exported_pose(one)) for one in image.instances]
+        depth_scale = self._depth_scale_of(source, depth_m, notes)
         entries.camera = camera_entry(image.camera, depth_scale, image.camera_from_world)
 
-        link = image.provenance | {
-            "number": image.number,
-            "scene_id": int(image.scene),
-            "im_id": image.image_id,
-        }
-        if "im_id" in image.provenance:
-            link["source_im_id"] = image.provenance["im_id"]
-        link["indices"] = [image.instances[place].index for place in entries.kept]
+        kept = [image.instances[place] for place in entries.kept]
+        labelled = [*kept, *(instance for instance in by_instance if instance.deforming)]
+        class_ids = {one.class_id or 0 for one in labelled if by_instance[one].visible.count}
+        removed = Tally(entries.dropped.values())
+        summary = Summary(1, len(kept), removed, entries.renderer, notes, class_ids=class_ids)
         name = "_".join(filter(None, [image.scene, f"{image.image_id:06d}", image.sensor]))
-        summary = Summary(1, len(entries.kept), Tally(entries.dropped.values()), entries.renderer, notes)
-        kept_masks = [rigid_masks[place] for place in entries.kept]
-        return DerivedImage(image, entries, kept_masks, encoded_depth, ExportedImage(name, link, summary))
+        exported = ExportedImage(name, _link(image, kept), summary)
+        encoded_depth = None if depth_m is None else depth_png(depth_m, depth_scale)
+        return DerivedImage(image, entries, [masks[place] for place in entries.kept], encoded_depth, exported)
 
-    def _notes_on(self, drawn: dict[Instance, InstanceMasks]) -> list[str]:
+    def _notes_on(self, by_instance: dict[Instance, InstanceMasks], depth_m: Floats | None) -> list[str]:
         notes = []
-        for instance, masks in drawn.items():
+        for instance, masks in by_instance.items():
             name = self._class_names[instance.class_id or 0]
             if instance.deforming:
                 notes.append(f"{name} deforms, so it has no BOP pose and is left out")
@@ -188,16 +238,16 @@ class BopFormat(Format):
                 notes.append(
                     f"Pixels of {name} lie beside its posed mesh; " + command("check") + " lists them"
                 )
+            if self._depth_sensor and masks.visible.count and not _measured_px(masks.visible, depth_m):
+                notes.append("The depth sensor measures no pixel of some instances; see their px_count_valid")
         return notes
 
-    def _encode_depth(self, image: Image, notes: list[str]) -> tuple[float, bytes | None]:
-        """The image's depth_scale, and its PNG if it has a depth."""
-        preferred = image.depth.scale_mm if isinstance(image.depth, DepthFile) else self._depth_scale
-        if image.depth_m is None:
-            return preferred, None
-        depth_m = self._sensed_m(image, image.depth_m, notes)
+    def _depth_scale_of(self, source: Image, depth_m: Floats | None, notes: list[str]) -> float:
+        preferred = source.depth.scale_mm if isinstance(source.depth, DepthFile) else self._depth_scale
+        if depth_m is None:
+            return preferred
         farthest_m = float(depth_m.max())
-        if isinstance(image.depth, DepthFile):
+        if isinstance(source.depth, DepthFile):
             farthest_m -= preferred / 1000  # one step, so that rounding never pushes it past its own scale
         depth_scale = fitting_depth_scale(farthest_m, preferred)
         if depth_scale != preferred:
@@ -205,46 +255,69 @@ class BopFormat(Format):
                 f"Some images reach beyond {preferred * _DEEPEST_STEP / 1000:g} m, so their depth_scale in"
                 f" scene_camera.json is coarser than camera.json's {preferred:g}"
             )
-        return depth_scale, depth_png(depth_m, depth_scale)
+        return depth_scale
 
-    def _sensed_m(self, image: Image, exact_m: Floats, notes: list[str]) -> Floats:
-        """The depth that is written. The labels come from the exact one."""
-        sensor = self._depth_sensor
-        if sensor is None:
-            return exact_m
-        depth_m = sensed_depth_m(self._dump, image, sensor)
-        if np.count_nonzero(depth_m) < _LEAST_SENSED_SHARE * np.count_nonzero(exact_m):
-            reach = f"{sensor.near_m:g} to {sensor.far_m:g} m"
-            notes.append(f"The depth sensor measures less than half of some images; its range is {reach}")
-        return depth_m
-
-    def _filtered(self, image: Image, drawn: list[InstanceMasks]) -> dict[int, str]:
+    def _filtered(self, image: Image, masks: list[InstanceMasks]) -> dict[int, str]:
         reasons = {}
-        for place, (instance, masks) in enumerate(zip(image.instances, drawn, strict=True)):
-            pixels = masks.visible.count
-            is_kept_class = instance.class_id in self._kept_classes
-            if reason := self.options.filter_reason(
-                is_kept_class, pixels, pixels / max(masks.canvas_count, 1)
-            ):
+        for place, (instance, of_instance) in enumerate(zip(image.instances, masks, strict=True)):
+            pixels = of_instance.visible.count
+            visib_fract = pixels / max(of_instance.canvas_count, 1)
+            if reason := self.options.filter_reason(instance.class_id in self.classes, pixels, visib_fract):
                 reasons[place] = reason
         return reasons
 
     def finish(self, export: FinishedExport) -> None:
-        """Writes the models in millimetres, models_info.json and camera.json."""
-        source = content_sha256(["as text", *(model.files_sha256 for model in self._dump.capture.models)])
-        if export.output.finished("models", source):
-            return
-        with export.index("models", source) as change:
-            write_models(self._models.values(), {}, change.stage(change.root / "models"))
-            for name, camera in self._cameras().items():
-                change.write(change.root / name, json_bytes(root_camera(camera, self._depth_scale)))
+        """Writes the files that all scenes share, unless they are there."""
+        models = [[file_sha256(model.file), model.info] for model in self._models.values() if model.file]
+        source = content_sha256(models)
+        if not export.output.finished("models", source):
+            with export.index("models", source) as change:
+                self.write_shared_files(export.dataset, change)
 
-    def _cameras(self) -> dict[str, Camera]:
-        """camera.json, which is the first sensor's, and a file for each exported sensor of a rig."""
+    def write_shared_files(self, dataset: Dataset, change: Change) -> None:
+        """The models in millimetres, models_info.json and the camera files."""
+        write_models(self._models.values(), self._shifts_m, change.stage(change.root / "models"))
+        cameras = {sensor: self.exported_camera(camera) for sensor, camera in self._cameras(dataset).items()}
+        for name, content in camera_files(cameras, dict.fromkeys(cameras, self._depth_scale)).items():
+            change.write(change.root / name, json_bytes(content))
+
+    def _cameras(self, dataset: Dataset) -> dict[str, Camera]:
+        """By sensor. A run writes them before it has a whole scene."""
+        dump = dataset.dump
+        if dump is None:
+            return {image.sensor: image.camera for image in dataset.scenes[0]}
         wanted = {name.lower() for name in self.options.selection.sensors}
-        rig = [sensor for sensor in self._dump.capture.rig if sensor.name.lower() in wanted or not wanted]
-        if not rig:
-            return {"camera.json": self._dump.frame(self._dump.frame_ids()[0]).camera.intrinsics}
-        return {"camera.json": rig[0].camera} | {
-            f"camera_{sensor.name}.json": sensor.camera for sensor in rig
-        }
+        rig = [sensor for sensor in dump.capture.rig if sensor.name.lower() in wanted or not wanted]
+        if rig:
+            return {sensor.name: sensor.camera for sensor in rig}
+        return {"": dump.frame(dump.frame_ids()[0]).camera.intrinsics}
+
+
+def camera_files(cameras: dict[str, Camera], depth_scales: dict[str, float]) -> dict[str, Any]:
+    """camera.json, which is the first sensor's, and a file for each sensor that has a name."""
+    files: dict[str, Any] = {}
+    for sensor, camera in cameras.items():
+        content = root_camera(camera, depth_scales[sensor])
+        files.setdefault("camera.json", content)
+        if sensor:
+            files[f"camera_{sensor}.json"] = content
+    return files
+
+
+def _measured_px(mask: Mask, depth_m: Floats | None) -> int:
+    if depth_m is None:
+        return mask.count
+    x0, y0, x1, y1 = mask.box
+    return int(np.count_nonzero(depth_m[y0:y1, x0:x1][mask.pixels]))
+
+
+def _with_valid_count(masks: InstanceMasks, depth_m: Floats | None) -> InstanceMasks:
+    """BOP's `px_count_valid` counts the pixels of the full mask at which the written depth has a value."""
+    return replace(masks, valid_count=_measured_px(masks.full, depth_m))
+
+
+def _link(image: Image, kept: list[Instance]) -> dict[str, Any]:
+    link = image.provenance | {"number": image.number, "scene_id": int(image.scene), "im_id": image.image_id}
+    if "im_id" in image.provenance:
+        link["source_im_id"] = image.provenance["im_id"]
+    return link | {"indices": [instance.index for instance in kept]}

@@ -3,36 +3,35 @@
 import io
 import tarfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ..core.mask import Mask
-from ..datasets.dump.dataset import DumpScene
 from ..datasets.image import Image
-from ..io.files import json_bytes, read_bytes
+from ..io.files import json_bytes
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from .base import Batch, ExportedImage, Exporting, FinishedExport, PlacedScene
-from .bop import BopFormat
+from .bop_standard import StandardBopFormat, View, ViewGroup
 
 _IMAGES_IN_A_SHARD = 1000
 
 
-class BopWebdatasetFormat(BopFormat):
+class BopWebdatasetFormat(StandardBopFormat):
     def batches(self, scenes: Sequence[PlacedScene]) -> list[Batch]:
         """Loaders take a key for a scene and an image, so each sensor of a rig has a folder of shards."""
-        frames_by_folder: dict[tuple[str, str], list[str]] = {}
+        views_by_folder: dict[tuple[str, str], list[View]] = {}
         for scene, split in scenes:
-            assert isinstance(scene, DumpScene)
-            for frame_id in scene.frame_ids:
-                frames_by_folder.setdefault((split, self._dump.sensor_of(frame_id)), []).append(frame_id)
+            for place, image in enumerate(scene):
+                views_by_folder.setdefault((split, image.sensor), []).append(View(scene, [place]))
         batches = []
-        for (split, sensor), frame_ids in frames_by_folder.items():
-            for shard, start in enumerate(range(0, len(frame_ids), _IMAGES_IN_A_SHARD)):
-                frames = DumpScene(self._dump, shard, frame_ids[start : start + _IMAGES_IN_A_SHARD])
-                batches.append(Batch(Path(split, sensor, f"shard-{shard:06d}").as_posix(), frames, split))
+        for (split, sensor), views in views_by_folder.items():
+            for number, start in enumerate(range(0, len(views), _IMAGES_IN_A_SHARD)):
+                shard = ViewGroup(number, views[start : start + _IMAGES_IN_A_SHARD])
+                batches.append(Batch(Path(split, sensor, f"shard-{number:06d}").as_posix(), shard, split))
         return batches
 
     def was_edited_on_purpose(self, batch: Batch, root: Path) -> bool:
@@ -40,14 +39,14 @@ class BopWebdatasetFormat(BopFormat):
 
     def write(self, batch: Batch, change: Change, pool: Pool) -> Exporting:
         with tarfile.open(change.stage(change.root / f"{batch.name}.tar"), "w") as tar:
-            for files, exported in pool.map(self._encode, batch):
+            for files, exported in pool.map(partial(self._encode, batch.split), batch):
                 for suffix, content in files.items():
                     header = tarfile.TarInfo(f"{_key(exported.name)}.{suffix}")
                     header.size = len(content)
                     tar.addfile(header, io.BytesIO(content))
                 yield exported
 
-    def _encode(self, image: Image) -> tuple[dict[str, bytes], ExportedImage]:
+    def _encode(self, split: str, image: Image) -> tuple[dict[str, bytes], ExportedImage]:
         _, entries, masks, depth_png, exported = self.derive(image, None)
         assert depth_png  # every frame of a dump has a depth
         records = {
@@ -58,7 +57,8 @@ class BopWebdatasetFormat(BopFormat):
             "mask_visib": _run_lengths([one.visible for one in masks], image),
         }
         files = {f"{name}.json": msgspec.json.encode(content) for name, content in records.items()}
-        return files | {"rgb.png": read_bytes(image.require_rgb_file()), "depth.png": depth_png}, exported
+        suffix, color = self.encode_color(image, split)
+        return files | {f"rgb{suffix}": color, "depth.png": depth_png}, exported
 
     def finish(self, export: FinishedExport) -> None:
         super().finish(export)

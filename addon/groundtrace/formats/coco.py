@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ..core.poses import Floats
 from ..datasets.bop.coco import coco_box
 from ..datasets.dataset import Dataset
 from ..datasets.image import Image, Instance
 from ..io.files import STATE_FOLDER
 from .base import FinishedExport
-from .image_format import Files, ImageFormat, image_file_name
+from .image_format import Files, ImageFormat, image_file
 from .keypoints import KEYPOINTS, Keypoints
 from .options import KeypointOptions
 
@@ -25,14 +26,22 @@ class CocoFormat(ImageFormat):
         self._keypoints = Keypoints(options.keypoints, dataset) if options.keypoints else None
         self.uses_poses = self._keypoints is not None
 
+    @classmethod
+    def revision(cls, options: KeypointOptions) -> int:
+        return 2 if options.keypoints else 1
+
     def encode(self, image: Image, split: str) -> Files:
         width, height = image.size
-        entry = {"id": image.number, "file_name": image_file_name(image), "width": width, "height": height}
+        file_name, content = image_file(image)
+        entry = {"id": image.number, "file_name": file_name, "width": width, "height": height}
         if image.sensor:  # the images that were taken together have the same scene and view
             entry |= {"sensor": image.sensor, "scene": image.scene, "view": image.image_id}
         annotations = [self._annotation(instance, image) for instance in image.instances]
+        if self._keypoints:
+            for annotation, keypoints in zip(annotations, self._keypoints.of(image), strict=True):
+                annotation |= _keypoint_fields(keypoints)
         return {
-            f"images/{image_file_name(image)}": image.require_rgb_file(),
+            f"images/{file_name}": content,
             _part_name(image.scene): msgspec.json.encode([entry, annotations]) + b"\n",
         }
 
@@ -46,17 +55,8 @@ class CocoFormat(ImageFormat):
             "area": visible.count,
             "visib_fract": instance.visib_fract,
             **instance.provenance,
-            **self._keypoint_fields(instance),
             "segmentation": {"counts": visible.run_lengths(*image.size), "size": image.size[::-1]},
         }
-
-    def _keypoint_fields(self, instance: Instance) -> dict[str, Any]:
-        if self._keypoints is None:
-            return {}
-        pixels = self._keypoints.of(instance)
-        is_labelled = np.isfinite(pixels).all(axis=1)
-        triples = np.column_stack([np.nan_to_num(pixels).round(3), 2 * is_labelled])
-        return {"keypoints": triples.ravel().tolist(), "num_keypoints": int(is_labelled.sum())}
 
     def finish(self, export: FinishedExport) -> None:
         parts: dict[str, list[Path]] = {}
@@ -71,6 +71,13 @@ class CocoFormat(ImageFormat):
             for split, files in parts.items():
                 lines = (line for file in files for line in file.read_bytes().splitlines())
                 _join(lines, categories, change.stage(change.root / "annotations" / f"{split}.json"))
+
+
+def _keypoint_fields(keypoints: Floats) -> dict[str, Any]:
+    numbers = []
+    for x, y, visibility in keypoints.round(3).tolist():
+        numbers += [x, y, int(visibility)]
+    return {"keypoints": numbers, "num_keypoints": int(np.count_nonzero(keypoints[:, 2]))}
 
 
 def _part_name(scene: str) -> str:

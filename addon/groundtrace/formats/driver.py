@@ -92,9 +92,19 @@ def export_dataset(
         finished = FinishedExport(dataset, output, batches)
         writer.finish(finished)
         summary.notes += [*source_notes, *notes, *finished.notes, *dataset.notes()]
+        unseen = _unseen_classes(writer, summary)
+        if unseen:
+            summary.notes.append(f"No image shows {', '.join(unseen)}")
         others = [one.root for one in dataset.sources[1:]]
-        mark_complete(output.root, dataset.root, *others, **dataset.hashes(), summary=summary.facts())
+        facts = dataset.hashes() | {"summary": summary.facts(), "unseen_classes": unseen}
+        mark_complete(output.root, dataset.root, *others, **facts)
     return summary
+
+
+def _unseen_classes(writer: Format, summary: Summary) -> list[str]:
+    if summary.class_ids is None:
+        return []
+    return [name for class_id, name in writer.classes.items() if class_id not in summary.class_ids]
 
 
 def _require_labels(summary: Summary, out: Path) -> None:

@@ -26,10 +26,12 @@ def _require_unused(root: Path) -> None:
 
 def claim_folder(root: Path, settings: ExportSettings, lineage_sha256: str) -> None:
     """Takes a new folder, or one that holds this very export."""
+    revision = settings.format.revision(settings.options)
     if not (root / RECORD_NAME).exists():
         _require_unused(root)
         record = {
             "format": settings.name,
+            "revision": revision,
             "options": settings.recorded(),
             "origin": lineage_sha256,
             "complete": False,
@@ -44,6 +46,9 @@ def claim_folder(root: Path, settings: ExportSettings, lineage_sha256: str) -> N
             "it holds an export of another input or with other options, and is never overwritten",
             "Choose a new folder with " + flag("out"),
         )
+    if stored.revision != revision:
+        cause = f"another version of groundtrace began it, whose {settings.name} labels differ from today's"
+        raise InputError(root, cause, "It stays as it is. Export into a new folder with " + flag("out"))
 
 
 def mark_complete(root: Path, source: Path, *other_sources: Path, **facts: Any) -> None:

@@ -4,15 +4,18 @@ import shutil
 from abc import abstractmethod
 from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..datasets.dataset import Dataset
 from ..datasets.image import Image, Instance, redrawn
+from ..io.images import encode_png, is_stored_upright
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, Summary
+from .dump_masks import DumpMasks
 from .options import ImageOptions
 
 Files = Mapping[str, bytes | Path]
@@ -46,7 +49,7 @@ class ImageFormat(Format):
 
     def __init__(self, options: Any, dataset: Dataset) -> None:
         super().__init__(options, dataset)
-        self.classes: dict[int, str] = options.kept_classes(dataset.classes)
+        self.classes = options.kept_classes(dataset.classes)
 
     @abstractmethod
     def encode(self, image: Image, split: str) -> Files:
@@ -71,21 +74,32 @@ class ImageFormat(Format):
     def _filter_and_encode(self, split: str, image: Image) -> tuple[Files, ExportedImage]:
         """Takes one image from the source's files to the export's. It may run in a worker."""
         image.require_intact()
-        image = image.without_distractors()
-        if image.has_identity:  # a dump stores no full masks, whereas a BOP dataset's are taken as they are
-            image = redrawn(image, self.options)
+        image = self._with_full_masks(image.without_distractors())
         reasons = {instance: self._filter_reason(instance) for instance in image.instances}
         kept = [instance for instance, reason in reasons.items() if reason is None]
         removed = Tally(reason for reason in reasons.values() if reason is not None)
         link = image.provenance | {"number": image.number, "indices": [instance.index for instance in kept]}
         files = self.encode(image.with_instances(kept), split)
-        return files, ExportedImage(image.name, link, Summary(1, len(kept), removed))
+        class_ids = {instance.class_id or 0 for instance in kept}
+        return files, ExportedImage(image.name, link, Summary(1, len(kept), removed, class_ids=class_ids))
+
+    def _with_full_masks(self, image: Image) -> Image:
+        """A dump stores no full masks, whereas a BOP dataset's are taken as they are."""
+        if not image.has_identity:
+            return image
+        if self.options.profile != "exact" or image.is_corrected:
+            return redrawn(image, self.options)
+        masks = DumpMasks(image, self.dump_of(image).bop_folder, self._export_id)
+        return image.with_instances(replace(instance, masks=masks) for instance in image.instances)
 
     def _filter_reason(self, instance: Instance) -> str | None:
         pixels = instance.mask_visib.count
         if not pixels:
             return "invisible"
-        return self.options.filter_reason(instance.class_id in self.classes, pixels, instance.visib_fract)
+        is_kept_class = instance.class_id in self.classes
+        needs_silhouette = is_kept_class and self.options.min_visible_fraction > 0
+        visib_fract = instance.visib_fract if needs_silhouette else 1.0
+        return self.options.filter_reason(is_kept_class, pixels, visib_fract)
 
     def finish(self, export: FinishedExport) -> None:
         splits = list(dict.fromkeys(batch.split for batch in export.batches))
@@ -103,5 +117,9 @@ def _stage(files: Files, change: Change) -> None:
                 file.write(content)
 
 
-def image_file_name(image: Image) -> str:
-    return image.name + image.require_rgb_file().suffix.lower()
+def image_file(image: Image) -> tuple[str, bytes | Path]:
+    """The name and the content of the image's file. Most loaders ignore EXIF, so its turn is carried out."""
+    file = image.require_rgb_file()
+    if image.has_identity or is_stored_upright(file):
+        return image.name + file.suffix.lower(), file
+    return f"{image.name}.png", encode_png(image.rgb)

@@ -101,7 +101,12 @@ class BopOptions(FilterOptions, LabelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChallengeOptions(BopOptions):
+class StandardBopOptions(BopOptions):
+    keep_lens: bool = option(False, "leave a lens's distortion in the images, for a loader that models it")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChallengeOptions(StandardBopOptions):
     channels: Collection[Literal["xyz", "normals"]] = option(
         (), "also write each instance's object coordinates (xyz) or normals", metavar="A,B"
     )
@@ -126,6 +131,7 @@ class ExportOptions(ChallengeOptions, KeypointOptions, TrackOptions):
         boxes: `visible` or `amodal`, for COCO and YOLO.
         keypoints: `box` or `farthest`, for COCO and YOLO-pose.
         channels: Any of `xyz` and `normals`, for `bop-challenge`.
+        keep_lens: Whether `bop-challenge` and `bop-webdataset` leave a lens's distortion in the images.
         depth_sensor: A preset's name or a file, for the BOP formats. None writes the exact depth.
         profile: Where in a pixel a mask is sampled.
         delta_mm: The depth test's tolerance, under a profile other than `exact`.

@@ -21,17 +21,22 @@ class PackFormat(Format):
     def __init__(self, options: options.Options, dataset: DumpDataset) -> None:
         super().__init__(options, dataset)
         self._dump = dataset.dump
+        self.classes = dataset.classes
 
     def write(self, batch: Batch, change: Change, pool: Pool) -> Exporting:
         pack = Dump(change.root, is_pack=True)
         shared_files: set[str] = set()
+        seen: set[int] = set()
         for image in batch:
             frame = self._dump.verified_frame(image.name)
             shutil.copyfile(self._dump.frame_file(frame.id), change.stage(pack.frame_file(frame.id)))
             for channel in frame.files:
                 shutil.copyfile(self._dump.file(frame, channel), change.stage(pack.file(frame, channel)))
             shared_files.update(frame.scene_files_sha256)
-            yield ExportedImage(image.name, {}, Summary(1, len(image.instances)))
+            for instance in image.without_distractors().instances:
+                if instance.class_id not in seen and instance.mask_visib.count:
+                    seen.add(instance.class_id or 0)
+            yield ExportedImage(image.name, {}, Summary(1, len(image.instances), class_ids=seen))
         self._copy(sorted(shared_files), change)
 
     def _copy(self, names: list[str], change: Change) -> None:

@@ -65,7 +65,7 @@ def place_scenes(dataset: Dataset, writer: Format) -> tuple[list[PlacedScene], l
         notes.append("There is no val split, and the trainer will ask for one")
     if val + options.test >= 1:
         notes.append(f"With {val:g} for validation, hardly a scene is left for training; see " + flag("val"))
-    return [PlacedScene(scene, split + writer.split_suffix) for scene, split in placed], notes
+    return [PlacedScene(scene, writer.split_folder(scene, split)) for scene, split in placed], notes
 
 
 def _assign_groups(groups: list[ViewGroup], val: float, test: float, needs_val: bool) -> dict[ViewGroup, str]:

@@ -17,6 +17,10 @@ _JPEG_QUALITY = 95
 
 
 class Tapvid3dFormat(ClipFormat):
+    @classmethod
+    def revision(cls, options: Any) -> int:
+        return 2
+
     def write_clip(self, clip: ClipTracks, name: str, change: Change) -> Iterator[Frame]:
         for view in range(clip.views):
             path = change.stage(change.root / f"{name}_view{view}.npz")
@@ -38,16 +42,19 @@ class Tapvid3dFormat(ClipFormat):
 def _arrays(clip: ClipTracks, view: int) -> dict[str, Any]:
     K = pixel_corner(clip.K[view])
     w2c = clip.w2c[view]
-    visible = clip.visible[..., view]
-    # A point is queried where it is first visible. One that never is has `query_visible` false.
-    when = np.where(visible.any(axis=0), visible.argmax(axis=0), clip.in_frustum[..., view].argmax(axis=0))
-    pixels, _ = project(clip.xyz, w2c, K)
-    in_camera = clip.xyz @ w2c[:, :3, :3].transpose(0, 2, 1) + w2c[:, None, :3, 3]
+    # The evaluation assumes that a point is visible where it is queried, so one that never is stays out.
+    point_ids = np.flatnonzero(clip.visible[..., view].any(axis=0))
+    visible = clip.visible[:, point_ids, view]
+    xyz = clip.xyz[:, point_ids]
+    when = visible.argmax(axis=0)
+    pixels, _ = project(xyz, w2c, K)
+    in_camera = xyz @ w2c[:, :3, :3].transpose(0, 2, 1) + w2c[:, None, :3, 3]
     return {
         "tracks_XYZ": in_camera.astype(np.float32),
         "visibility": visible,
         "queries_xyt": np.column_stack([pixels[when, np.arange(len(when))], when]).astype(np.float32),
         "query_visible": visible.any(axis=0),
+        "point_ids": point_ids,
         "fx_fy_cx_cy": K[[0, 1, 0, 1], [0, 1, 2, 2]],
         "extrinsics_w2c": w2c,
     }

@@ -82,6 +82,7 @@ _ERRORS = {
 }
 _WARNINGS = {
     "target-scene-absent": "Download the rest of the test split; the evaluation stops at a missing scene",
+    "unseen-class": "Add images that show it, unless these are meant as negatives",
     "stale-crop": "Write a new dataset from this one with "
     + command("export", format="bop-challenge", channels="xyz"),
     "stale-cache": "Delete it after any change of labels; the loader that wrote it makes a new one",

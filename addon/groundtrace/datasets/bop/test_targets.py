@@ -1,7 +1,12 @@
 """The lists that tell BOP's evaluation which images and objects count."""
 
 from collections import Counter as Tally
+from pathlib import Path
 
+import msgspec
+
+from ...io.files import read_json
+from ...io.records import convert
 from .scene import Scene
 
 LOCALIZATION = "test_targets_bop19.json"
@@ -10,6 +15,17 @@ MULTIVIEW = "test_targets_multiview_bop25.json"
 
 LEAST_VISIBLE = 0.1
 """BOP asks for the instances of which at least this share is visible."""
+
+
+class Target(msgspec.Struct):
+    scene_id: int
+    im_id: int | list[tuple[str, int]]
+    obj_id: int | None = None
+    inst_count: int | None = None
+
+
+def read_targets(path: Path) -> list[Target]:
+    return convert(read_json(path), list[Target], path, "Restore the list, or delete it")
 
 
 def target_counts(scene: Scene, image_id: int) -> dict[int, int] | None:

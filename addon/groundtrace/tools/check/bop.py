@@ -166,10 +166,11 @@ class _SceneCheck:
             message = "the scene has none" if has_masks else "the scene was never labelled"
             message += "; " + command("annotate") + " makes labels from the poses and the meshes"
             yield finding("missing-file", self._info, message)
+        needs_no_masks = not any(scene.gt[image_id] for image_id in scene.gt)  # a scene of negatives
         for code, path, is_there in (
             ("missing-folder", stream.image_folder, scene.images),
-            ("missing-folder", stream.mask_folder, scene.full_masks.names),
-            ("missing-folder", stream.visible_folder, scene.visible_masks.names),
+            ("missing-folder", stream.mask_folder, scene.full_masks.names or needs_no_masks),
+            ("missing-folder", stream.visible_folder, scene.visible_masks.names or needs_no_masks),
             ("missing-optional", stream.depth_folder, scene.depths),
             ("missing-optional", stream.coco_file, survey.coco),
         ):

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from ...core.errors import InputError
@@ -17,9 +16,8 @@ from ...datasets.bop.coco import Coco, modal_file, visible_box
 from ...datasets.bop.layout import BopLayout, Stream
 from ...datasets.bop.models import INFO_NAME, Models
 from ...datasets.bop.scene import LazyScene
-from ...io.files import list_names, read_json
+from ...io.files import list_names
 from ...io.mesh.model_files import read_mesh
-from ...io.records import convert
 from ...models.symmetries import Symmetries
 from ..findings import Finding, finding
 from .bop import relative
@@ -27,13 +25,6 @@ from .bop import relative
 _SHAPE_TOLERANCE = 0.05
 """Of the model's diagonal. Resampling moves a surface far less, and another unit or origin far more."""
 _CROP_FILE = re.compile(r"(\d+)_(\d+)-\w+\.pkl")
-
-
-class _ListedTarget(msgspec.Struct):
-    scene_id: int
-    im_id: int | list[tuple[str, int]]
-    obj_id: int | None = None
-    inst_count: int | None = None
 
 
 def target_findings(dataset: BopLayout, selected: Sequence[Stream]) -> Iterator[Finding]:
@@ -49,7 +40,7 @@ def target_findings(dataset: BopLayout, selected: Sequence[Stream]) -> Iterator[
         if not wanted or not (dataset.root / name).exists():
             continue
         try:
-            listed = convert(read_json(dataset.root / name), list[_ListedTarget], dataset.root / name, "")
+            listed = test_targets.read_targets(dataset.root / name)
         except InputError as error:
             yield finding("unreadable-file", name, error.cause)
             continue
@@ -63,7 +54,7 @@ def target_findings(dataset: BopLayout, selected: Sequence[Stream]) -> Iterator[
                     yield finding("target-mismatch", name, f"scene {target.scene_id}: {problem}", image_id)
 
 
-def _target_problem(target: _ListedTarget, scenes: Sequence[LazyScene]) -> str | None:
+def _target_problem(target: test_targets.Target, scenes: Sequence[LazyScene]) -> str | None:
     views = [("", target.im_id)] if isinstance(target.im_id, int) else target.im_id
     for sensor, image_id in views:
         named = [scene for scene in scenes if not sensor or scene.stream.sensor in ("", sensor)]

@@ -34,6 +34,7 @@ from .exports import check_export, is_plain_export
 from .models import check_models
 from .splits import split_leaks
 from .tracks import check_sample, find_samples
+from .unseen_classes import unseen_class_findings
 from .zip_archive import check_archive
 
 _JSON_BYTES_LIKE_ONE_IMAGE = 200_000  # checking so much of scene_gt.json takes as long as labelling an image
@@ -110,6 +111,8 @@ def check(
                 result.cover(of_bop.checked, of_bop.unchecked)
     else:
         result = _check_dataset(find_dataset(path), options, workers, progress)
+    if result.ok:
+        result.findings += unseen_class_findings(path, options)
     for found in result.findings:
         if options.strict and found.severity == "warning":
             found.severity = "error"

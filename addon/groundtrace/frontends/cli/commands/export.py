@@ -1,6 +1,7 @@
 from argparse import SUPPRESS, ArgumentError, ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ....core.errors import GroundtraceError
 from ....core.messages import count
@@ -12,6 +13,7 @@ from ..output import by_reason, print_fields, print_notes, progress_bar
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s SOURCE [SOURCE ...] --format FORMAT --out DIR [options]"
     add = parser.add_argument
     sources = "a run, a dump or a pack, or for bop-challenge, coco and yolo a BOP dataset; several are joined"
     add("source", type=Path, nargs="+", metavar="SOURCE", help=sources)
@@ -23,16 +25,29 @@ def add_arguments(parser: ArgumentParser) -> None:
     # The flags depend on the format, so that is read first, from the words that `build_parser` was given.
     chosen = _chosen_format(parser.get_default("words"))
     flags = _flags_of_formats(chosen)
-    for takers in flags.values():
+    sections: dict[str, Any] = {}
+    for takers in sorted(flags.values(), key=lambda takers: (chosen in takers, len(takers)), reverse=True):
         declared = next(iter(takers.values()))
+        title = _section_title(list(takers), chosen)
+        if title not in sections:
+            sections[title] = parser.add_argument_group(title.replace("%", "%%"))
         if chosen in takers:
-            add_option(parser, declared, help_with_default(declared))
+            add_option(sections[title], declared, help_with_default(declared))
             continue
         # Another format's flag is parsed too, so that the refusal can say why.
-        listed = SUPPRESS if chosen else f"{help_with_default(declared)} [{', '.join(takers)}]"
         with suppress(ArgumentError):  # its name is taken
-            add_option(parser, declared, listed)
+            add_option(sections[title], declared, SUPPRESS if chosen else help_with_default(declared))
     parser.set_defaults(declared=[next(iter(takers.values())) for takers in flags.values()])
+
+
+def _section_title(formats: list[str], chosen: str) -> str:
+    """The heading in `--help` for a flag that these formats take."""
+    others = [name for name in format_names() if name not in formats]
+    if len(formats) <= 2 * len(others):
+        return f"options of {chosen or ', '.join(formats)}"
+    if others and not chosen:
+        return f"common options, but not of {', '.join(others)}"
+    return "common options"
 
 
 def _chosen_format(words: list[str]) -> str:
