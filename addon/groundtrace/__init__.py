@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .frontends.bproc.bop_writer import write_bop as write_bop
     from .frontends.bproc.dump_writer import write_dump as write_dump
     from .synth.runs.generate import GenerateOptions as GenerateOptions, generate as generate
+    from .synth.runs.synthesize import synthesize as synthesize
     from .tools.annotate import annotate as annotate
     from .tools.check.run import check as check
     from .tools.compare.run import compare as compare
@@ -70,6 +71,7 @@ _HOMES = {
     "tools.annotate": ["annotate"],
     "tools.edit_dataset": ["undo"],
     "synth.runs.generate": ["GenerateOptions", "generate"],
+    "synth.runs.synthesize": ["synthesize"],
     "datasets.track_sample": ["TrackSample"],
 }
 

@@ -33,6 +33,9 @@ MODULES = {
     "frames": "rendering",
     "soak": "rendering",
     "score": "scoring",
+    "engines": "engines",
+    "engines_other_inputs": "engines",
+    "raster_memory": "engines",
     "gpu": "gpu",
 }
 

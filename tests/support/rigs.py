@@ -41,7 +41,7 @@ RIG = [
 ]
 
 
-def generate(folder, camera):
+def generate(folder, camera, *flags):
     """Green cups on a red floor, under even light."""
     folder.mkdir(exist_ok=True)
     (folder / "color_ros.yaml").write_text(ROS_FILE)
@@ -56,4 +56,4 @@ def generate(folder, camera):
         "render": {"samples": 4, "bounces": 1, "denoise": False},
     }
     (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
-    return run("generate", folder / "recipe.yaml", "--out", folder / "run", "--resolution", "160x120")
+    return run("generate", folder / "recipe.yaml", "--out", folder / "run", "--resolution", "160x120", *flags)

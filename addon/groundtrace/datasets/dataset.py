@@ -250,7 +250,7 @@ class Dataset(Sequence[Image]):
         return []
 
     @cached_property
-    def _starts(self) -> list[int]:
+    def _starts(self) -> Sequence[int]:
         return list(accumulate(map(len, self.scenes), initial=0))
 
     def __len__(self) -> int:

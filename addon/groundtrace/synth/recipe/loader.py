@@ -24,8 +24,9 @@ _PATH_KEYS = {"environment": ("blend", "hdris", "textures"), "camera": ("file",)
 _NAME_KEYS = {"name", "zone", "surfaces", "inside", "models", "model", "hdris", "textures"}
 _LENS_KEYS = {"fov_deg", "intrinsics", "file", "rig"}
 _CHOICE_KEYS = {
-    "collision", "colors", "denoiser", "kind", "kinds", "motion", "order", "pattern", "placement", "quality",
-    "recentre", "redraw", "shape", "side", "symmetries", "type", "units", "up", "when_full", "zone_order",
+    "collision", "colors", "denoiser", "engine", "kind", "kinds", "motion", "order", "pattern", "placement",
+    "quality", "recentre", "redraw", "shape", "side", "symmetries", "type", "units", "up", "when_full",
+    "zone_order",
 }  # fmt: skip
 _SWITCH_KEYS = {"blender_hdris", "denoise", "grey", "level_hdris", "recentre", "texture"}
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}

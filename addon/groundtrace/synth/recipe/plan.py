@@ -29,6 +29,7 @@ from .hook_file import HookFile, read_hook
 from .loader import REMEDY, find_recipe, names_seed, read_recipe
 from .model_setup import mesh_reader, prepare_models
 from .schema import (
+    Engine,
     Frames,
     Group,
     Material,
@@ -60,7 +61,8 @@ class Overrides(Options):
     resolution: tuple[int, int] | None = option(
         None, "keeps the field of view", metavar="WxH", separator="xX*\u00d7"
     )
-    samples: int | None = option(None, "Cycles samples a pixel", at_least=1)
+    engine: Engine | None = option(None, "cycles traces paths; raster draws with OpenGL, many times as fast")
+    samples: int | None = option(None, "samples a pixel; the raster engine takes 1 or 4", at_least=1)
     quality: Quality | None = option(None, "fast is enough to train on; fine is for people to look at")
     like: str | PathLike[str] | None = option(
         None,
@@ -125,6 +127,10 @@ class Plan(Struct, kw_only=True):
         """Whether every scene is meant to have a labelled instance."""
         labelled = [group for group in self.groups if self.models[group.models[0]].label is not None]
         return bool(self.recipe.clip) or any(group.count[0] for group in labelled)
+
+    @property
+    def is_rasterized(self) -> bool:
+        return self.recipe.render.engine == "raster"
 
     @property
     def is_one_pinhole(self) -> bool:
@@ -265,7 +271,13 @@ def _overridden(path: Path, overrides: Overrides, model_size_m: float | None) ->
         changes["render"] = {"samples": changes.pop("samples")}
     if overrides.quality is not None:
         changes.setdefault("render", {})["quality"] = overrides.quality
+    if overrides.engine is not None:
+        changes.setdefault("render", {})["engine"] = overrides.engine
     recipe = read_recipe(path, changes, model_size_m)
+    if recipe.render.engine == "raster" and overrides.samples not in (None, 1, 4):
+        raise InputError(
+            flag("samples"), "the raster engine takes 1 or 4 samples a pixel", "Give one of those"
+        )
     if overrides.images is not None:
         _fit_to_images(recipe, overrides.images, overrides)
     if not recipe.classes and (overrides.models is not None or not recipe.clip):

@@ -35,6 +35,7 @@ ThingKind = Literal["carton", "vessel", "gadget", "lump", "cable", "frame", "pan
 Pattern = Literal["plain", "wood", "concrete", "soil", "tiles", "textures", "collage"]
 Recentre = bool | Literal["far"]
 Tolerance = Annotated[float, Meta(ge=TOLERANCE_RANGE[0], le=TOLERANCE_RANGE[1])]
+Engine = Literal["cycles", "raster"]
 Quality = Literal["fast", "fine"]
 
 Vector = tuple[Number, Number, Number]
@@ -346,6 +347,7 @@ class CameraSection(Optics, kw_only=True):
 
 
 class Render(Section, kw_only=True):
+    engine: Engine = "cycles"
     samples: Samples = 32
     denoise: bool = True
     bounces: Annotated[int, Meta(ge=1, le=64)] = 3

@@ -1,29 +1,66 @@
 """A run's BOP dataset. It is an ordinary export, made a scene at a time while the next scene renders."""
 
 import warnings
+from collections.abc import Mapping
 
 from ...core.errors import GroundtraceError, GroundtraceWarning
+from ...core.mask import EMPTY, Mask
 from ...core.messages import count
+from ...core.poses import Floats
 from ...datasets.dump.dataset import DumpDataset
+from ...datasets.image import Image, render_masks
 from ...datasets.reader import open_dataset
 from ...formats.base import FinishedExport, PlacedScene, Summary
-from ...formats.bop import BopFormat
+from ...formats.bop import BopFormat, LabelledImage
 from ...formats.driver import write_batch
 from ...formats.export_folder import claim_folder, export_output, mark_complete
 from ...formats.options import BopOptions
 from ...formats.registry import ExportSettings
 from ...io.files import exclusive, list_names
+from ...labelling.masks import InstanceMasks
+from ...labelling.options import MaskOptions
 from ..recipe.plan import Plan
 from .render_job import RunFolder
 
 _CLASSES_SHOWN = 20
 
 
-def label_scene(run: RunFolder, scene: int, frame_ids: list[str]) -> Summary:
+class _RunBopFormat(BopFormat):
+    """Rasterizes only the full masks that are written, and that the renderer has not supplied."""
+
+    def __init__(self, dataset: DumpDataset, silhouettes: Mapping[str, Mapping[int, Mask]]) -> None:
+        super().__init__(BopOptions(), dataset)
+        self._silhouettes = silhouettes
+
+    def label(self, image: Image, depth_m: Floats | None) -> LabelledImage:
+        if image.name not in self._silhouettes:
+            return super().label(image, depth_m)
+        invisible = {one.index + 1: EMPTY for one in image.instances if not one.mask_visib.count}
+        masks = masks_with_silhouettes(image, {**self._silhouettes[image.name], **invisible})
+        return LabelledImage(image, masks, depth_m, [])
+
+
+def masks_with_silhouettes(image: Image, silhouettes: Mapping[int, Mask]) -> list[InstanceMasks]:
+    """As `render_masks`, for an image whose renderer gave `Rendering.silhouettes`."""
+    others = image.with_instances(one for one in image.instances if one.index + 1 not in silhouettes)
+    masks = dict(zip(others.instances, render_masks(others, MaskOptions()), strict=True))
+    for instance in image.instances:
+        if (full := silhouettes.get(instance.index + 1)) is not None:
+            masks[instance] = InstanceMasks(full, instance.mask_visib, full.box, full.count, full.count)
+    return [masks[instance] for instance in image.instances]
+
+
+def label_scene(
+    run: RunFolder,
+    scene: int,
+    frame_ids: list[str],
+    silhouettes: Mapping[str, Mapping[int, Mask]] | None = None,
+) -> Summary:
+    """`silhouettes` holds `Rendering.silhouettes` by frame. It saves time, and changes no file."""
     dataset = DumpDataset(run.dump, {scene: frame_ids})
     with exclusive(run.work / "capture.lock", run.root, wait=True):
         claim_folder(run.bop, ExportSettings.of("bop", {}), run.dump.capture.config_sha256)
-    writer = BopFormat(BopOptions(), dataset)
+    writer = _RunBopFormat(dataset, silhouettes or {})
     (batch,) = writer.batches([PlacedScene(dataset.scenes[0], "train_pbr")])
     with exclusive(run.work / "locks" / f"derive-{scene:06d}", run.bop, wait=True):
         return write_batch(writer, export_output(run.bop, run.work), batch)

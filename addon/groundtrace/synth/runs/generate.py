@@ -1,4 +1,4 @@
-"""`generate`: renders a recipe into a dump, and derives each scene's BOP labels while the next renders."""
+"""`generate`: renders a recipe into a dump, and derives a BOP dataset from it scene by scene."""
 
 import os
 import time
@@ -11,25 +11,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ...core.errors import GroundtraceWarning, InputError
+from ...core.errors import GroundtraceWarning, InputError, SetupError
 from ...core.messages import flag
 from ...core.options import option
 from ...datasets.dump.reader import Dump
 from ...datasets.dump.writer import refresh_index
 from ...io.blender_install import blender_folder
 from ...io.files import exclusive
-from ...jobs.pool import Pool, Workers, core_count, open_pool
+from ...jobs.pool import Pool, Workers, available_bytes, core_count, open_pool
 from ...jobs.progress import Progress, silent
 from ...tools.overlay import write_contact_sheet
 from ..recipe.plan import Overrides, Plan, make_plan
+from ..render.raster.limits import USE_CYCLES, require_drawable
+from ..scene.builder import needs_blender
 from . import gpus, resume, runtime
 from .bop_export import mark_labelled, require_poses, warn_of_unseen_classes
 from .render_job import Announce, RenderJob, RunFolder, WorkerMessages
 from .resume import default_folder, recipe_meant, remember_recipe
 from .scheduler import GenerateResult, Scheduler
-from .worker_tasks import close_job, render_scene
+from .worker_tasks import close_job, rasterize_scene, render_scene
 
 CONTACT_SHEET = "contact_sheet.jpg"
+
+_RASTER_PROCESS_BYTES = 800_000_000  # with its libraries, pooled assets and a full cache of textures
+_RASTER_BYTES_PER_PIXEL = 200
+_IMAGES_WORTH_A_PROCESS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +47,7 @@ class GenerateOptions(Overrides):
         seed: In place of the recipe's. If neither names one, a new run gets a random seed and keeps it.
         scenes, frames, samples: In place of the recipe's.
         images: Sets `scenes` for this many images, rounded up to whole scenes. It counts views for a rig.
+        engine: `cycles` traces paths. `raster` draws with OpenGL, many times as fast.
         quality: `fast` is enough to train on, and `fine` is for people to look at.
         like: A real BOP dataset, whose camera, viewpoints, exposure and ways up are taken.
         hook: A Python file whose `on_scene` and `on_view` are called inside Blender.
@@ -70,6 +77,14 @@ class GenerateOptions(Overrides):
         900.0, "restart a Blender that is silent this many seconds", flag="timeout", metavar="S", at_least=1
     )
 
+    def checked_shard(self) -> tuple[int, int]:
+        shard, shards = self.shard
+        if not 0 <= shard < shards:
+            raise InputError(
+                flag("shard"), f"{shard}/{shards} is no shard", "Give I/N, with I from 0 to N - 1"
+            )
+        return self.shard
+
 
 def generate(
     recipe: str | os.PathLike[str] | None = None,
@@ -86,7 +101,7 @@ def generate(
             continued, or else `clutter`.
         out: The run's folder. By default `runs/RECIPE-HASH`.
         options: What to change in the recipe, and where to render.
-        workers: The number of Blenders.
+        workers: The number of Blenders, or of processes for the raster engine.
         progress: Called with a stage's name, the steps done and the steps in all.
 
     Returns:
@@ -113,15 +128,10 @@ def run_generate(
     announce: Announce = lambda line: None,
 ) -> GenerateResult:
     started = time.monotonic()
-    shard, shards = options.shard
-    if not 0 <= shard < shards:
-        raise InputError(flag("shard"), f"{shard}/{shards} is no shard", "Give I/N, with I from 0 to N - 1")
+    shard, shards = options.checked_shard()
     if options.device == "cpu" and options.gpus:
         raise InputError(flag("gpus"), "it contradicts " + flag("device", "cpu"), "Leave one of them out")
-    blender = _blender(options, workers)
-    if recipe is None:
-        recipe = recipe_meant(out)
-    plan = make_plan(recipe, options, blender)
+    plan, blender = plan_and_blender(recipe_meant(out) if recipe is None else recipe, options, workers)
     run = RunFolder(str(Path(out or default_folder(plan)).absolute()))
     if options.native and plan.recipe.clip:
         cause = "BlenderProc's writer has one camera, and a clip has several"
@@ -144,16 +154,10 @@ def run_generate(
         )
     with exclusive(run.work / "locks" / f"shard-{shard}-of-{shards}", run.root), ExitStack() as pools:
         try:
-            if isinstance(workers, Pool):
-                rendering = deriving = workers
-            else:
-                blenders = job.blenders or 1
-                labellers = min(blenders, max(1, core_count() // 4))
-                deriving = pools.enter_context(open_pool(labellers, len(scenes), isolated=True))
-                # Each Blender has one scene to render, and the next being built.
-                rendering = Pool(pools.enter_context(ThreadPoolExecutor(2 * blenders)), 2 * blenders)
+            rendering, deriving = _open_pools(job, workers, len(scenes), pools)
             messages = WorkerMessages(job, announce)
-            Scheduler(job, render_scene, rendering, deriving, result, progress, messages).run(scenes)
+            render = rasterize_scene if plan.is_rasterized else render_scene
+            Scheduler(job, render, rendering, deriving, result, progress, messages).run(scenes)
         finally:
             _close(job, workers, scenes)
         if result.labels.images:
@@ -164,6 +168,51 @@ def run_generate(
             report_shortfall(run.dump, plan, scenes, result.notes)
     result.seconds = time.monotonic() - started
     return result
+
+
+def plan_and_blender(
+    recipe: str | os.PathLike[str], options: GenerateOptions, workers: Workers = None
+) -> tuple[Plan, Path | None]:
+    """The plan, if its engine can render it, and the Blender to use if any: None for the bpy wheel."""
+    blender = blender_folder(Path(options.blender)) if options.blender else None
+    with suppress(SetupError):  # only some model files need one, and their reader says so
+        blender = blender or runtime.choose_blender(None)
+    plan = make_plan(recipe, options, blender)
+    if plan.is_rasterized:
+        if options.native:
+            raise InputError(flag("native"), "BlenderProc's writer needs a scene in Blender", USE_CYCLES)
+        require_drawable(plan, blender)
+    if not plan.is_rasterized or needs_blender(plan):
+        blender = _blender(options, workers)
+    return plan, blender
+
+
+def _open_pools(job: RenderJob, workers: Workers, scenes: int, pools: ExitStack) -> tuple[Pool, Pool]:
+    """The pools that render and that label. Each renderer has one scene under way, and the next waiting."""
+    if isinstance(workers, Pool):
+        return workers, workers
+    if job.plan.is_rasterized:
+        processes = workers or _raster_processes(job, scenes)
+        pool = pools.enter_context(open_pool(processes, scenes, isolated=True))
+        return Pool(pool.executor, 2 * pool.size), pool
+    blenders = job.blenders or 1
+    labellers = min(blenders, max(1, core_count() // 4))
+    deriving = pools.enter_context(open_pool(labellers, scenes, isolated=True))
+    return Pool(pools.enter_context(ThreadPoolExecutor(2 * blenders)), 2 * blenders), deriving
+
+
+def _raster_processes(job: RenderJob, scenes: int) -> int:
+    """One for each core, as far as the images are worth it and memory allows, that of the GPUs included."""
+    pixels = max(camera.image.area for camera in job.plan.cameras)
+    if job.plan.recipe.render.samples > 1:
+        pixels *= 4
+    process_bytes = _RASTER_PROCESS_BYTES + _RASTER_BYTES_PER_PIXEL * pixels
+    limits = [core_count(), scenes * job.plan.frames_per_scene // _IMAGES_WORTH_A_PROCESS]
+    if (free_bytes := available_bytes()) is not None:
+        limits.append(free_bytes // process_bytes)
+    if job.gpus and max(job.gpus) < len(free_on_gpus := gpus.free_memory_of_gpus()):
+        limits.append(len(job.gpus) * (min(free_on_gpus[gpu] for gpu in job.gpus) // process_bytes))
+    return max(1, min(limits))
 
 
 def _blender(options: GenerateOptions, workers: Workers) -> Path | None:

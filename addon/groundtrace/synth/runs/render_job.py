@@ -19,7 +19,12 @@ NoticeKind = Literal["cycles", "opengl", "wait"]
 Announce = Callable[[str], None]
 """Shows one line while a run goes on."""
 
-_WORDING = {"cycles": "Cycles renders on {}.", "opengl": "Masks are drawn by {}.", "wait": "{}"}
+_WORDING = {
+    "cycles": "Cycles renders on {}.",
+    "raster": "The raster engine renders on {}.",
+    "opengl": "Masks are drawn by {}.",
+    "wait": "{}",
+}
 
 
 class RunFolder(Struct, frozen=True):
@@ -106,7 +111,8 @@ class WorkerMessages:
             (folder / name).unlink()
             if (kind, text) not in self._seen:
                 self._seen.add((kind, text))
-                self.announce(_WORDING[kind].format(text))
+                is_engine = kind == "opengl" and self._job.plan.is_rasterized
+                self.announce(_WORDING["raster" if is_engine else kind].format(text))
                 if kind != "wait":
                     self._record(kind, text)
 

@@ -15,9 +15,11 @@ from .render_job import RenderJob
 
 if TYPE_CHECKING:
     from .cycles_worker import CyclesWorker
+    from .raster_worker import RasterWorker
 
-# All three are by the job's id.
+# All are by the job's id.
 _cycles_workers: dict[str, "CyclesWorker"] = {}
+_raster_workers: dict[str, dict[int, "RasterWorker"]] = {}  # and then by thread
 _mask_gpus: dict[str, ExitStack] = {}
 _closed_jobs: set[str] = set()
 _lock = threading.Lock()
@@ -29,11 +31,29 @@ def render_scene(job: RenderJob, scene: int) -> GroundtraceError | None:
 
     with _lock:
         if job.id in _closed_jobs:
-            return GroundtraceError(f"scene {scene}", "the run was stopped", "The same command continues it")
+            return _stopped(scene)
         if job.id not in _cycles_workers:
             _cycles_workers[job.id] = CyclesWorker(job)
         worker = _cycles_workers[job.id]
     return worker.render_scene(scene)
+
+
+def rasterize_scene(job: RenderJob, scene: int) -> GroundtraceError | Summary:
+    """Renders what a scene lacks with the raster engine, and labels it."""
+    from .raster_worker import RasterWorker
+
+    open_mask_renderer(job)
+    with _lock:
+        if job.id in _closed_jobs:
+            return _stopped(scene)
+        workers = _raster_workers.setdefault(job.id, {})
+        if threading.get_ident() not in workers:
+            workers[threading.get_ident()] = RasterWorker(job)
+    return workers[threading.get_ident()].render_scene(scene)
+
+
+def _stopped(scene: int) -> GroundtraceError:
+    return GroundtraceError(f"scene {scene}", "the run was stopped", "The same command continues it")
 
 
 def open_mask_renderer(job: RenderJob) -> None:
@@ -63,4 +83,6 @@ def close_job(job_id: str) -> None:
         _closed_jobs.add(job_id)
         if worker := _cycles_workers.pop(job_id, None):
             worker.close()
+        for raster_worker in _raster_workers.pop(job_id, {}).values():
+            raster_worker.close()
         _mask_gpus.pop(job_id, ExitStack()).close()

@@ -21,7 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("recipe", nargs="?", help=f"a YAML file, or one of {built_in} (default: the run's own, or clutter)")
     add("--out", type=Path, metavar="RUN", help="the run's folder (default: runs/RECIPE-HASH)")
     add_options(parser, GenerateOptions)
-    add_workers(parser, "Blenders (default: as many as keep the GPUs busy, or one)", cluster=True)
+    add_workers(
+        parser, "Blenders, or raster processes (default: as many as keep the machine busy)", cluster=True
+    )
 
 
 def run(arguments: Namespace) -> int:
