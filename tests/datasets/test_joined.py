@@ -65,7 +65,7 @@ def test_yolo_and_coco_label_a_part_alike_in_both_runs_and_trace_finds_each_seed
     assert seeds == [7, 8, 7, 8]
 
 
-@pytest.mark.parametrize("format_name", ["bop-challenge"])
+@pytest.mark.parametrize("format_name", ["bop", "bop-challenge"])
 def test_a_joined_bop_export_has_labels_that_fit_its_models(runs, tmp_path, format_name):
     run("export", *runs, "--format", format_name, "--out", tmp_path / "out")
     assert not error_codes(tmp_path / "out", "--deep")
@@ -73,6 +73,23 @@ def test_a_joined_bop_export_has_labels_that_fit_its_models(runs, tmp_path, form
     assert dataset.classes == {1: "box", 2: "ring", 3: "cone"}
     assert names_in(dataset[3], dataset) == ["ring", "cone", "box"]
     assert groundtrace.trace(tmp_path / "out", f"{dataset[3].scene}/{dataset[3].image_id}", 0).seed == 8
+
+
+def test_a_frame_gets_the_same_sensor_depth_alone_and_joined(runs, tmp_path):
+    for name, sources in (("alone", runs[1:]), ("joined", runs)):
+        run(
+            "export",
+            *sources,
+            "--format",
+            "bop",
+            "--depth-sensor",
+            "realsense-d435",
+            "--out",
+            tmp_path / name,
+        )
+    alone, joined = (groundtrace.open_dataset(tmp_path / name)[-1].depth_m for name in ("alone", "joined"))
+    assert np.array_equal(alone, joined)
+    assert not np.allclose(alone, groundtrace.open_dataset(runs)[-1].depth_m, atol=2e-4)
 
 
 def test_unnamed_models_match_by_mesh_even_with_another_origin(runs, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 import groundtrace
 from groundtrace.datasets.bop.layout import find_dataset
-from groundtrace.tools.edit_poses import PoseMove, move_poses
+from groundtrace.tools.edit_poses import PoseEdit, edit_scene
 from support.commands import error_codes, refused, run
 from support.datasets import contents, copy, editing
 from support.paths import DATA
@@ -28,8 +28,8 @@ def move(folder, index, shift_m):
     after = instance.camera_from_model.copy()
     after[:3, 3] += shift_m
     (stream,) = find_dataset(folder / SCENE).streams
-    moves = [PoseMove(instance.index, instance.obj_id, instance.camera_from_model, after)]
-    move_poses(stream, 1, moves, groundtrace.AnnotateOptions())
+    with edit_scene(stream, "save-poses", shift_m, groundtrace.PoseOptions()) as scene:
+        scene.apply(1, [PoseEdit(instance.index, instance.obj_id, instance.camera_from_model, after)])
     return after
 
 

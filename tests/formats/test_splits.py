@@ -256,9 +256,7 @@ def test_no_scene_or_twin_is_both_trained_on_and_held_out(tmp_path, seed):
     rng = np.random.default_rng(seed)
     format_name = ["yolo", "coco", "bop-challenge", "bop", "yolo-seg", "bop-webdataset"][seed % 6]
     may_be_bop = format_name not in ("bop", "bop-webdataset")
-    sources = [
-        random_source(rng, tmp_path / str(k), may_be_bop) for k in range(rng.choice([1, 1, 1 + may_be_bop]))
-    ]
+    sources = [random_source(rng, tmp_path / str(k), may_be_bop) for k in range(rng.choice([1, 1, 2]))]
     options = {"val": [None, None, 0, 0.3, 0.5][rng.integers(5)], "test": [0, 0.25][rng.integers(2)]}
     out = tmp_path / "out"
     try:

@@ -58,6 +58,7 @@ class DerivedImage(NamedTuple):
 
 class BopFormat(Format):
     Options: ClassVar[type[BopOptions]] = BopOptions
+    takes_several = True
     split_suffix = "_pbr"
     has_modal_boxes = False
     reuses_run_labels = False

@@ -45,7 +45,6 @@ class RealScene(ViewGroup):
 class BopChallengeFormat(StandardBopFormat):
     Options = ChallengeOptions
     takes_bop = True
-    takes_several = True
     has_modal_boxes = True
 
     def split_folder(self, scene: DatasetScene, role: str) -> str:

@@ -346,7 +346,7 @@ def sensed_depth_m(dump: Dump, image: Image, sensor: DepthSensor) -> Floats:
     ]
     shininess = np.array([0, *of_actors], dtype=np.float32)[dump.identity(frame)] if any(of_actors) else 0.0
     assert image.depth_m is not None
-    rng = np.random.default_rng([frame.seed or 0, image.number])
+    rng = np.random.default_rng([frame.seed or 0, frame_number(frame.id)])
     return measure_depth(sensor, ExactView(image.camera, image.depth_m, image.rgb, shininess), rng)
 
 

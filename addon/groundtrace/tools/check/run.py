@@ -13,12 +13,12 @@ from ...core.errors import InputError
 from ...core.messages import count, flag
 from ...datasets.bop.coco import modal_file
 from ...datasets.bop.dataset import Source
-from ...datasets.bop.layout import BopLayout, Stream, find_dataset
+from ...datasets.bop.layout import BopLayout, Stream
 from ...datasets.bop.models import INFO_NAME, Models
 from ...datasets.bop.scene import Scene
 from ...datasets.dataset import sampled_image_px
-from ...datasets.dump.dataset import selectable
-from ...datasets.dump.reader import find_dump, open_dump
+from ...datasets.dump.dataset import DumpDataset, selectable
+from ...datasets.reader import open_all_splits
 from ...io.files import list_names
 from ...jobs.journal import is_half_changed
 from ...jobs.pool import Pool, Workers, open_pool
@@ -94,28 +94,36 @@ def check(
         options.require_unset(path, "another kind of export")
         result = check_export(path, progress)
         result.cover(["that every file is the one that was exported"])
-    elif dump := find_dump(path):
-        has_bop = dump != path.absolute() and any(path.glob("bop/*/*/scene_*.json"))
-        opened = open_dump(dump)
-        if not has_bop:
-            options.require_unset(dump, "a dump", but=selectable(opened))
-        with open_pool(workers, len(opened.frame_ids()), image_px=sampled_image_px(dump)) as pool:
-            result = check_dump(opened, options.selection, options.deep, pool, progress)
-            _under(result, dump.relative_to(path.absolute()))
-            result.cover(["the dump's hashes and books", "its poses against its depth"])
-            if not options.deep:
-                result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
-            if has_bop:
-                of_bop = _check_dataset(find_dataset(path / "bop"), options, pool, progress)
-                result.findings += _under(of_bop, Path("bop")).findings
-                result.cover(of_bop.checked, of_bop.unchecked)
     else:
-        result = _check_dataset(find_dataset(path), options, workers, progress)
+        dataset = open_all_splits(path, lenient=True)
+        if isinstance(dataset, DumpDataset):
+            result = _check_run(dataset.as_rendered(), path, options, workers, progress)
+        else:
+            result = _check_dataset(dataset.layout, options, workers, progress)
     if result.ok:
         result.findings += unseen_class_findings(path, options)
     for found in result.findings:
         if options.strict and found.severity == "warning":
             found.severity = "error"
+    return result
+
+
+def _check_run(
+    run: DumpDataset, path: Path, options: CheckOptions, workers: Workers, progress: Progress
+) -> CheckResult:
+    """A dump or a pack, and a run's BOP dataset with it."""
+    if not run.bop:
+        options.require_unset(run.root, "a dump", but=selectable(run.dump))
+    with open_pool(workers, len(run), image_px=sampled_image_px(run.root)) as pool:
+        result = check_dump(run.dump, options.selection, options.deep, pool, progress)
+        _under(result, run.root.relative_to(path.absolute()))
+        result.cover(["the dump's hashes and books", "its poses against its depth"])
+        if not options.deep:
+            result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
+        if run.bop:
+            of_bop = _check_dataset(run.bop.layout, options, pool, progress)
+            result.findings += _under(of_bop, Path("bop")).findings
+            result.cover(of_bop.checked, of_bop.unchecked)
     return result
 
 
