@@ -291,7 +291,7 @@ def render_depths(image: Image) -> list[tuple[Box, Floats]]:
     return depths_alone(posed_meshes(image), image.camera, PROFILES["exact"])
 
 
-def redrawn(image: Image, options: MaskOptions) -> Image:
+def with_rendered_masks(image: Image, options: MaskOptions) -> Image:
     """The same image, with masks that were rendered under these options."""
     indices = [instance.index for instance in image.instances]
     masks = _RenderedMasks(dict(zip(indices, render_masks(image, options), strict=True)))

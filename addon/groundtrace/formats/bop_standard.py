@@ -132,7 +132,7 @@ def _stored_masks(image: Image) -> list[InstanceMasks] | None:
     """A BOP dataset keeps the masks that it has, since published results rest on them."""
     if not isinstance(image.masks, MaskFiles):
         return None
-    stored = [image.masks.as_drawn(instance.index, image.depth_m) for instance in image.instances]
+    stored = [image.masks.stored_masks(instance.index, image.depth_m) for instance in image.instances]
     if None in stored:
         return None
     image.require_intact()

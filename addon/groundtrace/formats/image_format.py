@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..datasets.dataset import Dataset
-from ..datasets.image import Image, Instance, redrawn
+from ..datasets.image import Image, Instance, with_rendered_masks
 from ..io.images import encode_png, is_stored_upright
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
@@ -88,7 +88,7 @@ class ImageFormat(Format):
         if not image.has_identity:
             return image
         if self.options.profile != "exact" or image.is_corrected:
-            return redrawn(image, self.options)
+            return with_rendered_masks(image, self.options)
         masks = DumpMasks(image, self.dump_of(image).bop_folder, self._export_id)
         return image.with_instances(replace(instance, masks=masks) for instance in image.instances)
 

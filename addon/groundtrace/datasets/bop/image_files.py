@@ -195,7 +195,7 @@ class MaskFiles:
     def visible(self, index: int) -> Mask:
         return self._read(self._visible, index)
 
-    def as_drawn(self, index: int, depth_m: Floats | None) -> InstanceMasks | None:
+    def stored_masks(self, index: int, depth_m: Floats | None) -> InstanceMasks | None:
         """What the mask pass gave whoever made these labels. None if the scene lacks some of them."""
         if self._full.names is None or self._visible.names is None or not self._rows:
             return None

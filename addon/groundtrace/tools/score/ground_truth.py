@@ -19,7 +19,7 @@ from ...datasets.bop.test_targets import LEAST_VISIBLE, LOCALIZATION, MULTIVIEW
 from ...datasets.dataset import Dataset, ImageSequence
 from ...datasets.dump.dataset import DumpSequence
 from ...datasets.dump.reader import frame_number
-from ...datasets.image import Image, Instance, redrawn
+from ...datasets.image import Image, Instance, with_rendered_masks
 from ...io.files import read_json
 from ...io.records import convert
 from ...labelling.options import MaskOptions
@@ -156,7 +156,7 @@ class PosedImage(LabelledImage):
             if has_masks and (wanted.boxes or wanted.masks or rows is None):
                 image = self.sequence.reader().image(self.image_id)  # refuses masks that do not line up
             elif rows is None:
-                image = redrawn(image, MaskOptions())
+                image = with_rendered_masks(image, MaskOptions())
                 has_masks = True
         image = image.without_distractors()
         table = blank_instances(len(image.instances))
