@@ -10,6 +10,8 @@ from groundtrace.jobs.pool import core_count
 from groundtrace.labelling.rasterizer import renderer_name
 
 MODULES = {
+    "commands": "commands",
+    "commands_small": "commands",
     "masks": "masks",
     "masks_hd": "masks",
     "masks_memory": "masks",
