@@ -3,7 +3,6 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -15,20 +14,16 @@ from ..core.errors import InputError
 from ..core.messages import flag
 from ..core.options import Options
 from ..datasets.bop.dataset import BopDataset
-from ..datasets.bop.scene import Scene
-from ..datasets.dataset import Dataset, sampled_image_px
+from ..datasets.dataset import sampled_image_px
 from ..datasets.dump.dataset import DumpDataset
-from ..datasets.options import ReadOptions, Selection
 from ..datasets.provenance import ExportFacts
-from ..datasets.reader import Paths, as_paths, open_sources, require_known_splits
+from ..datasets.reader import Paths, as_paths
 from ..jobs.pool import IN_THIS_PROCESS, Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
 from ..jobs.staged_output import StagedOutput
-from ..tools.check.before_export import require_consistent
-from ..tools.check.run import check
-from ..tools.options import CheckOptions
 from .base import Batch, FinishedExport, Format, Summary
 from .export_folder import mark_complete, open_export
+from .export_source import open_export_sources, require_consistent
 from .options import ExportOptions
 from .registry import ExportSettings
 from .splits import place_scenes, require_same_splits
@@ -68,7 +63,7 @@ def export_dataset(
         >>> groundtrace.export_dataset("run", "yolo-seg", "yolo", options=groundtrace.ExportOptions(val=0.1))
     """
     settings = ExportSettings.of(format, options)
-    dataset = _open_sources(as_paths(source), settings)
+    dataset = open_export_sources(as_paths(source), settings)
     if any(Path(out).resolve().is_relative_to(one.root.resolve()) for one in dataset.sources):
         raise InputError(out, "it lies inside the input", "Choose a folder outside it with " + flag("out"))
     if isinstance(dataset, DumpDataset) and Path(out).resolve() == (dataset.root.parent / "bop").resolve():
@@ -77,7 +72,7 @@ def export_dataset(
     source_notes = []
     for one in dataset.sources:
         if isinstance(one, BopDataset):  # each file of a dump is compared with its hash as it is read
-            source_notes += _require_consistent(one, settings.selection, writer.uses_poses, workers, progress)
+            source_notes += require_consistent(one, settings.selection, writer.uses_poses, workers, progress)
     scenes, notes = place_scenes(dataset, writer)
     batches = writer.batches(scenes)
 
@@ -112,31 +107,6 @@ def _require_labels(summary: Summary, out: Path) -> None:
         reasons = ", ".join(f"{number:,} {reason}" for reason, number in summary.removed.most_common())
         cause = f"no instance was labelled: every one was left out ({reasons})"
         raise InputError(out, cause, "Delete this folder, and export with options that keep some")
-
-
-def _open_sources(paths: list[Path], settings: ExportSettings) -> Dataset:
-    if len(paths) > 1 and not settings.format.takes_several:
-        raise InputError(paths[1], f"the format {settings.name} takes one source", "Export each by itself")
-    dataset = open_sources(paths, ReadOptions(selection=settings.selection))
-    for source in dataset.sources:
-        if not (source.dump or settings.format.takes_bop):
-            cause = f"it is a BOP dataset, and the format {settings.name} is derived from a dump"
-            raise InputError(source.root, cause, "Give a run or a pack, or use the format bop-challenge")
-    if not settings.selection.splits:
-        require_known_splits(dataset)
-    settings.require_honoured(is_dump=all(source.dump for source in dataset.sources))
-    dataset.require_intact()
-    return dataset
-
-
-def _require_consistent(
-    source: BopDataset, selection: Selection, uses_poses: bool, workers: Workers, progress: Progress
-) -> list[str]:
-    renders_labels = uses_poses and any(Scene(stream).awaits_labels for stream in source.streams)
-    splits = sorted({stream.split for stream in source.streams}) if selection.splits else ()
-    options = CheckOptions(selection=replace(selection, splits=splits), deep=renders_labels)
-    found = check(source.layout.scope, options=options, workers=workers, progress=progress)
-    return require_consistent(source.root, found, uses_poses=uses_poses)
 
 
 def _write_batches(

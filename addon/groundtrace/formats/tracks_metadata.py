@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.camera import Camera
+from ..core.messages import count
 from ..core.poses import angle_between_deg
 from ..datasets.dump.reader import frame_number
 from ..datasets.track_sample import SCHEMA, SKY
@@ -50,7 +51,7 @@ def caption(clip: ClipTracks) -> str:
     text = f"The {target.label} {verb} {travel_m:.2g} m in {clip.times / clip.settings['fps']:.3g} s"
     if target.deforming:
         text += ", changing shape as it goes"
-    text += f", seen by {clip.views} camera{'s' * (clip.views > 1)}."
+    text += f", seen by {count(clip.views, 'camera')}."
     for state, wording in (("occluded", "hidden"), ("out_of_frustum", "out of view")):
         if views := _views_with(clip, state):
             text += f" It is {wording} for a while in {' and '.join(views)}."
@@ -98,8 +99,10 @@ def _world(clip: ClipTracks) -> dict[str, Any]:
 def _statistics(clip: ClipTracks) -> dict[str, Any]:
     in_frustum = int(clip.in_frustum.sum())
     visible = int(clip.visible.sum())
-    apart_m = np.concatenate(clip.residuals.visible_m)
-    quantiles = np.quantile(apart_m, [0.5, 0.9]).astype(float).round(6).tolist() if visible else [None, None]
+    errors_m = np.concatenate(clip.residuals.visible_m)
+    quantiles = [None, None]
+    if visible:
+        quantiles = np.quantile(errors_m, [0.5, 0.9]).astype(float).round(6).tolist()
     return {
         "n_in_frustum": in_frustum,
         "n_visible": visible,
