@@ -20,6 +20,7 @@ from ...datasets.dataset import Dataset, ImageSequence
 from ...datasets.dump.dataset import DumpSequence
 from ...datasets.dump.reader import frame_number
 from ...datasets.image import Image, Instance, with_rendered_masks
+from ...datasets.splits import split_role
 from ...io.files import read_json
 from ...io.records import convert
 from ...labelling.options import MaskOptions
@@ -228,7 +229,7 @@ def posed_splits(dataset: Dataset) -> list[GroundTruth]:
             images.setdefault(split, []).append(PosedImage(sequence, image_id, number))
     splits = []
     for split, members in images.items():
-        has_targets = isinstance(dataset, BopDataset) and split.lower().startswith("test")
+        has_targets = isinstance(dataset, BopDataset) and split_role(split) == "test"
         targets = _read_targets(dataset.root / LOCALIZATION) if has_targets else {}
         splits.append(GroundTruth(dataset.root, split, members, dataset.classes, dataset, targets))
     return splits
