@@ -298,11 +298,6 @@ def with_rendered_masks(image: Image, options: MaskOptions) -> Image:
     return image.with_instances(replace(instance, masks=masks) for instance in image.instances)
 
 
-def strays_from_pose(masks: InstanceMasks) -> bool:
-    """Whether more of an instance's recorded pixels lie beside its posed mesh than edge effects explain."""
-    return masks.unexplained_count > 3 + 0.01 * masks.visible.count
-
-
 @dataclass(frozen=True)
 class _RenderedMasks:
     by_index: dict[int, InstanceMasks]

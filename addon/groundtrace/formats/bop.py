@@ -22,12 +22,13 @@ from ..datasets.bop.scene_log import read_runs
 from ..datasets.bop.writer import ImageEntries, MaskFolders, SceneWriter, write_labels, write_scene
 from ..datasets.dataset import Dataset, spread
 from ..datasets.dump.dataset import sensed_depth_m
-from ..datasets.image import Image, Instance, render_masks, strays_from_pose
+from ..datasets.image import Image, Instance, render_masks
 from ..io.files import content_sha256, file_sha256, json_bytes, read_bytes
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from ..labelling.masks import InstanceMasks
 from ..sensors.depth_sensor import DepthSensor, find_depth_sensor
+from ..verification.outline_check import strays_from_pose
 from .base import Batch, ExportedImage, Exporting, FinishedExport, Format, PlacedScene, Summary
 from .bop_models import write_models
 from .dump_masks import DumpMasks

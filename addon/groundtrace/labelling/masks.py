@@ -12,8 +12,8 @@ from .options import Profile
 from .rasterizer import PosedMesh, shared_rasterizer
 
 MAX_INSTANCES = 10_000
-# Two renderers' depths for one surface agree to this share of the depth.
-_SAME_SURFACE = 1e-4
+SAME_SURFACE = 1e-4
+"""Two renderers' depths for one surface that faces the camera agree to this share of the depth."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def masks_from_identity(
         measured_m = depth_m[silhouette.box.within(camera.image)]
         inverse_depth = silhouette.inverse_depth
         recorded = visible.over(silhouette.box)
-        is_behind = inverse_depth * measured_m <= profile.near_m * (1 + _SAME_SURFACE)
+        is_behind = inverse_depth * measured_m <= profile.near_m * (1 + SAME_SURFACE)
         hidden = (inverse_depth > 0) & (measured_m > 0) & is_behind
         full = Mask.of(recorded | hidden, silhouette.box)
         unexplained = int(np.count_nonzero(recorded & (inverse_depth == 0)))

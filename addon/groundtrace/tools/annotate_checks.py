@@ -6,33 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.camera import Box
 from ..core.messages import flag
-from ..core.poses import Bools, Floats, Ints
 from ..datasets.bop.dataset import SceneSource
 from ..datasets.bop.gt_info import Rows
 from ..datasets.bop.scene import Scene
 from ..datasets.bop.writer import ImageEntries, MaskFolders, write_labels
 from ..datasets.image import Image, posed_meshes
-from ..datasets.pose_check import fit_instances, fit_to_depth, surfaces_of
-from ..labelling.masks import InstanceMasks, Silhouette, masks_of_silhouettes, render_silhouettes
+from ..datasets.pose_check import depth_map_of, fit_instances, fit_to_depth, surfaces_of
+from ..labelling.masks import Silhouette, masks_of_silhouettes, render_silhouettes
 from ..labelling.options import PROFILES, LabelOptions, Profile
-from ..verification.depth_residuals import DepthMap, SurfaceSamples
-from ..verification.pose_check import FEWEST_PX
-from ..verification.pose_refinement import REACH_M
-from ..verification.rendered_surfaces import model_slack_m
+from ..verification.depth_bias import erasing_offsets_m
+from ..verification.pose_scores import needs_full_check
 from .diagnose.causes import sample_of
-from .diagnose.corrections import Correction
 from .diagnose.flagged_images import FlaggedImages
-from .diagnose.pose_scores import DepthScorer
 from .options import AnnotateOptions
 
 _SMALL_PART_DELTAS = 2  # a part whose diagonal is shorter than so many deltas can hide within the tolerance
 _EXACT_DELTA_PX = 4  # on a steep surface, the depth changes by this many pixels' widths from one to the next
 _FEWEST_LOST = 2  # another profile or delta may well hide an image's only instance
-_EVEN_OFFSET_SHARE = 0.5  # of a sensor's offset, by which it may vary over most of one model
-_LARGEST_BIAS_SHARE = 0.1  # of the distance; what lies further in front of a model is an occluder
-_CLOSELY_COVERED_SHARE = 0.15  # of a mesh's probes, of which over half face away
 
 
 class CheckedImage(NamedTuple):
@@ -77,85 +68,25 @@ def label_checked(
     image, old = task
     profile = PROFILES[options.profile]
     silhouettes = render_silhouettes(posed_meshes(image), image.camera, profile)
-    wrong = {} if options.trust_poses else _vet(image, silhouettes, profile)
+    wrong = {} if options.trust_poses else _wrong_poses(image, silhouettes, profile)
     masks = masks_of_silhouettes(silhouettes, image.camera, image.depth_m, profile, options.delta_mm / 1000)
     visible = sum(one.visible.count > 0 for one in masks)
     is_disputed = not wrong and old.dispute(visible, has_depth=image.depth is not None)
     if wrong or is_disputed:
         options = replace(options, drop="none")
-    short_by_m = _erasing_offsets_m(image, silhouettes, masks, profile)
+    short_by_m = []
+    if image.depth_m is not None:
+        short_by_m = erasing_offsets_m(silhouettes, masks, image.camera, image.depth_m, profile)
     return CheckedImage(write_labels(image, masks, options, folders), wrong, is_disputed, short_by_m)
 
 
-def _erasing_offsets_m(
-    image: Image, silhouettes: Sequence[Silhouette], masks: Sequence[InstanceMasks], profile: Profile
-) -> list[float]:
-    """Finds the hidden instances whose shape the depth follows closely, as a sensor that reads short does."""
-    offsets_m = []
-    for silhouette, own in zip(silhouettes, masks, strict=True):
-        hidden_px = own.valid_count - own.visible.count
-        if image.depth_m is None or hidden_px < max(FEWEST_PX, own.valid_count / 2):
-            continue
-        if sum(own.full.overlap(other.visible) for other in masks) > own.valid_count / 2:
-            continue  # another instance hides it
-        measured_m = image.depth_m[silhouette.box.within(image.camera.image)]
-        compared = (silhouette.inverse_depth > 0) & (measured_m > 0)
-        model_m = profile.near_m / silhouette.inverse_depth[compared]
-        in_front_m = model_m - measured_m[compared]
-        low_m, offset_m, high_m = np.quantile(in_front_m, [0.2, 0.5, 0.8])
-        if (
-            high_m - low_m <= _EVEN_OFFSET_SHARE * offset_m
-            and offset_m <= _LARGEST_BIAS_SHARE * model_m.mean()
-        ):
-            offsets_m.append(float(offset_m))
-    return offsets_m
-
-
-def _vet(image: Image, silhouettes: Sequence[Silhouette], profile: Profile) -> dict[int, str]:
-    """Points on the meshes clear most images at once. The others get the test of `check --deep`."""
-    scorer = DepthScorer.of(image)
-    if scorer is None:
-        return {}
-    quick = scorer.score(Correction())
-    unproven = quick.is_tested & ~quick.fits
-    if not quick.is_refuted.any() and not _is_closely_covered(scorer, unproven, silhouettes, profile):
+def _wrong_poses(image: Image, silhouettes: Sequence[Silhouette], profile: Profile) -> dict[int, str]:
+    """The quick test clears most images at once. The others get the test of `check --deep`."""
+    depth = depth_map_of(image)
+    if not (depth and image.instances and needs_full_check(posed_meshes(image), silhouettes, depth, profile)):
         return {}
     fits = fit_instances(image, surfaces_of(image, silhouettes if profile is PROFILES["exact"] else ()))
     return {index: fit.reason for index, fit in enumerate(fits) if fit.verdict == "wrong"}
-
-
-def _is_closely_covered(
-    scorer: DepthScorer, unproven: Bools, silhouettes: Sequence[Silhouette], profile: Profile
-) -> bool:
-    """Whether an unproven instance lies just behind the depth, as one does that is too far away.
-
-    Where the depth is that of a posed model, the instance is either seen there, or hidden as in a pile.
-    """
-    if not unproven.any():
-        return False
-    probes = SurfaceSamples._make(part[unproven] for part in scorer.probes(Correction()))
-    residual_m, _, pixels = scorer.depth.residuals(probes)
-    diagonals_m = np.array([mesh.diagonal if (mesh := scorer.mesh_of(k)) else 0 for k in scorer.obj_ids])
-    # The pose check reports no error below its slack, so one of half that size is not worth a search.
-    allowed_m = model_slack_m(diagonals_m[unproven, None], scorer.depth.pixel_m(probes.points[..., 2])) / 2
-    is_explained = _shows_one_of(silhouettes, scorer.depth, pixels, profile, allowed_m)
-    close = np.count_nonzero((residual_m > -REACH_M) & ~is_explained, axis=1)
-    return bool((close > _CLOSELY_COVERED_SHARE * np.isfinite(residual_m).sum(axis=1)).any())
-
-
-def _shows_one_of(
-    silhouettes: Sequence[Silhouette], depth: DepthMap, pixels: Ints, profile: Profile, allowed_m: Floats
-) -> Bools:
-    """For indices into the flattened depth map, whether the depth there is that of the nearest silhouette."""
-    height, width = depth.depth_m.shape
-    unthinned = Box(0, 0, depth.stride * width, depth.stride * height)
-    nearest = np.zeros(unthinned.shape, dtype=np.float32)
-    for silhouette in silhouettes:
-        region = nearest[silhouette.box.within(unthinned)]
-        np.maximum(region, silhouette.inverse_depth, out=region)
-    inverse_depth = nearest[:: depth.stride, :: depth.stride].take(pixels)
-    model_m = profile.near_m / np.where(inverse_depth > 0, inverse_depth, np.nan)
-    return np.abs(model_m - depth.depth_m.take(pixels)) <= depth.tolerance_m(model_m) + allowed_m
 
 
 def delta_for_small_parts(source: SceneSource, options: LabelOptions) -> tuple[float, list[str]]:

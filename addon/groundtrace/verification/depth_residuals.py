@@ -13,26 +13,12 @@ import numpy as np
 from ..core.camera import Camera
 from ..core.mesh import Mesh
 from ..core.poses import Bools, Floats, Ints
-
-# Two renderers' depths for one surface differ by less than this share of a pixel's width.
-_EXACT_TOLERANCE_PX = 0.3
-# A sensor's bias: a few millimetres, and a share of the distance. LM-O's is well within this.
-_BIAS_M = 0.006
-_BIAS_SHARE = 0.01
-# Depth with neither noise nor holes may still come from a sensor, but is not allowed more bias than this.
-_SMOOTH_BIAS_M = 0.012
-_NOISE_DEVIATIONS = 2.5
+from . import tolerances as tol
 
 _MOST_PX = 2_100_000  # full HD; more pixels cost time and memory, and tell no more about a pose
 _ROWS_LOOKED_AT = 60
-_ROUNDING_STEPS = 1.5  # rounding alone bends a straight row of depths by at most one step
-_CURVATURE_PX = 0.1  # and perspective or a curved surface by this share of a pixel's width
-_SMOOTH_SHARE = 0.75  # edges take up less than the rest of a rendered image
-_HOLES_IN_A_ROW = 0.5  # a render has no value only where it shows the sky
-_WIDEST_HOLE_PX = 6
 _MEDIAN_BEND_IN_DEVIATIONS = 1.65  # of the second difference of white noise
 
-_GRAZING_COSINE = 0.25  # on a steeper surface the depth changes too much within a pixel
 _TINY = 1e-12
 
 
@@ -97,9 +83,9 @@ class DepthMap:
         bends_m = np.abs(np.diff(rows, 2))[whole]
         if not len(bends_m):
             return cls(depth_m, camera, step_m, 0.0, has_holes=True, is_exact=False, stride=stride)
-        allowed_m = _ROUNDING_STEPS * step_m + _CURVATURE_PX * rows[:, 1:-1][whole] / camera.fx
-        has_noise = np.mean(bends_m <= allowed_m) < _SMOOTH_SHARE
-        has_holes = _narrow_holes(measured) > _HOLES_IN_A_ROW * len(rows)
+        allowed_m = tol.ROUNDING_STEPS * step_m + tol.CURVATURE_PX * rows[:, 1:-1][whole] / camera.fx
+        has_noise = np.mean(bends_m <= allowed_m) < tol.SMOOTH_SHARE
+        has_holes = _narrow_holes(measured) > tol.HOLES_IN_A_ROW * len(rows)
         noise_m = float(np.median(bends_m)) / _MEDIAN_BEND_IN_DEVIATIONS if has_noise else 0.0
         is_exact = not (has_noise or has_holes)
         return cls(depth_m, camera, step_m, noise_m, has_holes, is_exact, stride)
@@ -118,15 +104,15 @@ class DepthMap:
 
     def bias_limit_m(self, distance_m: Floats | float) -> Floats:
         """The largest offset from the models that is put down to the sensor."""
-        limit_m = _BIAS_M + np.multiply(_BIAS_SHARE, distance_m)
-        return np.minimum(limit_m, _SMOOTH_BIAS_M) if self.is_smooth else limit_m
+        limit_m = tol.BIAS_M + np.multiply(tol.BIAS_SHARE, distance_m)
+        return np.minimum(limit_m, tol.SMOOTH_BIAS_M) if self.is_smooth else limit_m
 
     def tolerance_m(self, distance_m: Floats | float) -> Floats:
         """How far the depth may lie from a surface that it shows."""
-        exact_m = self.scale * self.step_m + _EXACT_TOLERANCE_PX * self.pixel_m(distance_m)
+        exact_m = self.scale * self.step_m + tol.EXACT_PX * self.pixel_m(distance_m)
         if self.is_exact:
             return exact_m
-        return exact_m + self.bias_limit_m(distance_m) + _NOISE_DEVIATIONS * self.scale * self.noise_m
+        return exact_m + self.bias_limit_m(distance_m) + tol.NOISE_DEVIATIONS * self.scale * self.noise_m
 
     def residuals(self, probes: SurfaceSamples) -> DepthResiduals:
         """Holds each probe's tangent plane against the depth of the nearest pixel."""
@@ -141,7 +127,7 @@ class DepthMap:
         facing = height_m / np.maximum(probes.points[..., 2], _TINY)
         facing += probes.normals[..., 0] * (column - u) / camera.fx
         facing += probes.normals[..., 1] * (row - v) / camera.fy
-        usable = in_view & (measured_m > 0) & (np.abs(facing) > _GRAZING_COSINE)
+        usable = in_view & (measured_m > 0) & (np.abs(facing) > tol.GRAZING_COSINE)
         return DepthResiduals(measured_m - height_m / np.where(usable, facing, np.nan), facing, pixel)
 
     def sees_past(self, points: Floats, margin_m: Floats) -> Bools:
@@ -179,4 +165,4 @@ def _thinned(camera: Camera, stride: int) -> Camera:
 def _narrow_holes(measured: Bools) -> int:
     """Counts the short runs without a value in these rows."""
     changes = np.flatnonzero(np.diff(measured.ravel(), prepend=True, append=True))
-    return int(np.count_nonzero(changes[1::2] - changes[::2] <= _WIDEST_HOLE_PX))
+    return int(np.count_nonzero(changes[1::2] - changes[::2] <= tol.WIDEST_HOLE_PX))

@@ -1,6 +1,7 @@
-"""Shows from a mesh's contour edges alone that it covers a mask, which is far cheaper than rasterizing it.
+"""Whether a posed mesh covers the pixels at which a render shows its instance.
 
-The contour of the triangles that face the camera winds around a pixel once for each of them that covers it.
+Its contour edges alone can show that, far more cheaply than rasterizing it. The contour of the triangles that
+face the camera winds around a pixel once for each of them that covers it.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,14 @@ from ..core.frustum import NEAR_M
 from ..core.mask import Mask
 from ..core.mesh import Mesh
 from ..core.poses import Floats, Ints, transform
+from ..labelling.masks import InstanceMasks
 from ..labelling.rasterizer import PosedMesh
+from . import tolerances as tol
+
+
+def strays_from_pose(masks: InstanceMasks) -> bool:
+    """Whether more of an instance's recorded pixels lie beside its posed mesh than edge effects explain."""
+    return masks.unexplained_count > tol.STRAY_PX + tol.STRAY_SHARE * masks.visible.count
 
 
 class _Edges(NamedTuple):

@@ -13,46 +13,11 @@ import numpy as np
 
 from ..core.poses import Bools, Floats, Ints, angle_between_deg, transform
 from ..labelling.rasterizer import PosedMesh
+from . import tolerances as tol
 from .pose_refinement import REACH_M, better_motions
 from .rendered_surfaces import RenderedSurface, render_surfaces
 
-FEWEST_PX = 12
-"""Fewer pixels than these decide nothing."""
-
-_SAME_POSE_PX = 1.5  # another renderer's pixel grid moves a model by less than this
-_EXACT_SHARE = 0.9  # of a model's pixels that are not hidden, for the depth to have been rendered from it
-_ONE_SIDED_SHARE = 0.75  # of the instances, for their offsets to be the sensor's bias
-_EVEN_OFFSET_SHARE = 0.2  # of a bias, by which it may vary over one model
-_BY_CHANCE_SHARE = 0.1  # of a wrongly posed model's pixels may agree, where it cuts through its true self
-# A flat part's place is found only to a pixel or two, so a better pose gets wider limits than a right one.
-_ROUGH_PAST_SHARE = 0.04
-_ROUGH_LOOSE_SHARE = 0.3
 _MOST_SAMPLES = 400  # of a surface's residuals, for a median
-
-
-@dataclass(frozen=True)
-class _Limits:
-    past_share: float
-    """Of a model's pixels, which the camera may see past."""
-    loose_share: float
-    """`RenderedSurface.loose_share` of a right pose."""
-    gain: float
-    """A better pose accounts for this many times the pixels."""
-    refit_share: float
-    """And for this share of those at which no other instance hides it."""
-    refit_px: int
-    """With fewer pixels in view, some other pose always fits."""
-    cover_share: float
-    """Of a hidden pose's pixels, at which the model at a better pose has to be what the camera sees."""
-
-
-_EXACT_LIMITS = _Limits(
-    past_share=0.005, loose_share=0.12, gain=1.1, refit_share=0.25, refit_px=FEWEST_PX, cover_share=1 / 3
-)
-# A sensor smears edges over several pixels, and within its tolerance one lump fits another.
-_SENSOR_LIMITS = _Limits(
-    past_share=0.25, loose_share=0.4, gain=2.5, refit_share=0.75, refit_px=400, cover_share=0.0
-)
 
 
 @dataclass(frozen=True)
@@ -107,18 +72,18 @@ def _is_exact(surfaces: Sequence[RenderedSurface]) -> bool:
         tolerance_m = exact.tolerance_m(surface.distance_m)
         limit_m = depth.bias_limit_m(surface.distance_m)
         residuals_m = _thinned(surface.residual_m[surface.residual_m > -limit_m])
-        if len(residuals_m) < FEWEST_PX:
+        if len(residuals_m) < tol.FEWEST_PX:
             continue
-        precise += bool(np.mean(np.abs(residuals_m) <= tolerance_m) >= _EXACT_SHARE)
+        precise += bool(np.mean(np.abs(residuals_m) <= tolerance_m) >= tol.EXACT_SHARE)
         offset_m = _median(residuals_m)
         offsets_m.append(offset_m)
-        is_even = _median(np.abs(residuals_m - offset_m)) <= _EVEN_OFFSET_SHARE * abs(offset_m)
+        is_even = _median(np.abs(residuals_m - offset_m)) <= tol.EVEN_OFFSET_SHARE * abs(offset_m)
         if is_even and tolerance_m / 2 < abs(offset_m) <= limit_m:
             biases_m.append(offset_m)
     if not offsets_m:
         return depth.is_smooth
     one_sided = max(sum(bias > 0 for bias in biases_m), sum(bias < 0 for bias in biases_m))
-    if one_sided >= _ONE_SIDED_SHARE * len(offsets_m):
+    if one_sided >= tol.ONE_SIDED_SHARE * len(offsets_m):
         return False
     return depth.is_smooth or precise > len(offsets_m) / 2
 
@@ -126,78 +91,78 @@ def _is_exact(surfaces: Sequence[RenderedSurface]) -> bool:
 def _fit(surface: RenderedSurface, claims: Ints) -> DepthFit:
     """`claims` counts, for each pixel of the image, the other instances that agree with it."""
     is_exact = surface.depth.is_exact
-    limits = _EXACT_LIMITS if is_exact else _SENSOR_LIMITS
+    limits = tol.EXACT_LIMITS if is_exact else tol.SENSOR_LIMITS
     compared_px = int(np.count_nonzero(surface.compared))
-    if compared_px < FEWEST_PX:
+    if compared_px < tol.FEWEST_PX:
         return DepthFit(is_exact=is_exact)
     taken = claims[surface.here] > 0
     margin_m = surface.tolerance_m + surface.slack_m
     unhidden_m = surface.residual_m[surface.residual_m >= -margin_m]
     fit = DepthFit(distance_m=surface.distance_m, is_exact=is_exact)
-    if len(unhidden_m) >= FEWEST_PX:
+    if len(unhidden_m) >= tol.FEWEST_PX:
         share = float(np.mean(unhidden_m <= margin_m))
         fit = replace(fit, verdict="fits", share=share, offset_m=_median(_thinned(unhidden_m)))
 
-    if _is_seen_past(surface, limits):
+    if is_seen_past(surface):
         past_mm = 1000 * _median(_thinned(unhidden_m[unhidden_m > margin_m]))
         reason = f"the depth lies {past_mm:.0f} mm behind the posed model"
         reason += f" in {surface.past_px / compared_px:.1%} of its pixels"
         return replace(fit, verdict="wrong", reason=reason, share=fit.share or 0.0)
-    if _deserves_refit(surface, taken, limits) and (better := _better_surface(surface, claims > 0, limits)):
+    if _deserves_search(surface, taken, limits) and (better := _better_surface(surface, claims > 0, limits)):
         return _misplaced(fit, surface, better)
     return fit
 
 
-def _is_seen_past(surface: RenderedSurface, limits: _Limits) -> bool:
-    return surface.past_px >= max(FEWEST_PX, limits.past_share * np.count_nonzero(surface.compared))
+def is_seen_past(surface: RenderedSurface) -> bool:
+    limits = tol.EXACT_LIMITS if surface.depth.is_exact else tol.SENSOR_LIMITS
+    return surface.past_px >= max(tol.FEWEST_PX, limits.past_share * np.count_nonzero(surface.compared))
 
 
-def _deserves_refit(surface: RenderedSurface, taken: Bools, limits: _Limits) -> bool:
+def _deserves_search(surface: RenderedSurface, taken: Bools, limits: tol.PoseLimits) -> bool:
     """Whether something that no instance accounts for is within reach, and the pose is not plainly right."""
     within_reach = np.count_nonzero((surface.residual_m > -2 * REACH_M) & ~taken)
-    if within_reach < limits.refit_px or min(surface.box.shape) < 2:
+    if within_reach < limits.refined_px or min(surface.box.shape) < 2:
         return False
     agreeing = np.count_nonzero(surface.agrees & ~taken)
     if not surface.depth.is_exact:
         return bool(limits.gain * agreeing < within_reach)
-    if agreeing < max(FEWEST_PX, _BY_CHANCE_SHARE * within_reach):
+    if agreeing < max(tol.FEWEST_PX, tol.BY_CHANCE_SHARE * within_reach):
         return True
     return bool(surface.loose_share(taken) > limits.loose_share)
 
 
-def _better_surface(surface: RenderedSurface, taken: Bools, limits: _Limits) -> RenderedSurface | None:
+def _better_surface(surface: RenderedSurface, taken: Bools, limits: tol.PoseLimits) -> RenderedSurface | None:
     """The model at another pose nearby, if there it fits more of the depth and ends where that does."""
     probes, beside = surface.probes()
-    if len(probes.points) < FEWEST_PX:
+    if len(probes.points) < tol.FEWEST_PX:
         return None
     before = np.count_nonzero(surface.agrees_on_any_grid & ~taken[surface.here])
     for motion in better_motions(surface.depth, probes, beside, taken):
         posed = PosedMesh(surface.posed.mesh_m, motion @ surface.posed.camera_from_model)
         (moved,) = render_surfaces([posed], surface.depth)
         others = taken[moved.here]
-        needed = limits.refit_share * np.count_nonzero(moved.compared & ~others)
-        needed = max(needed, limits.gain * before + 2 * FEWEST_PX)
+        needed = limits.refined_share * np.count_nonzero(moved.compared & ~others)
+        needed = max(needed, limits.gain * before + 2 * tol.FEWEST_PX)
         if np.count_nonzero(moved.agrees & ~others) < needed:
             continue
         if _is_hidden_by_others(surface, moved, taken, limits):
             continue
-        is_seen_past = moved.past_px > max(limits.past_share, _ROUGH_PAST_SHARE) * np.count_nonzero(
-            moved.compared
-        )
-        if not is_seen_past and moved.loose_share(others) <= max(limits.loose_share, _ROUGH_LOOSE_SHARE):
+        allowed_px = max(limits.past_share, tol.ROUGH_PAST_SHARE) * np.count_nonzero(moved.compared)
+        allowed_loose = max(limits.loose_share, tol.ROUGH_LOOSE_SHARE)
+        if moved.past_px <= allowed_px and moved.loose_share(others) <= allowed_loose:
             moved_m = np.linalg.norm(transform(motion, probes.points) - probes.points, axis=1).max()
-            same_m = max(surface.slack_m, _SAME_POSE_PX * float(surface.depth.pixel_m(surface.distance_m)))
+            same_m = max(surface.slack_m, tol.SAME_POSE_PX * float(surface.depth.pixel_m(surface.distance_m)))
             return moved if moved_m > same_m else None
     return None
 
 
 def _is_hidden_by_others(
-    surface: RenderedSurface, moved: RenderedSurface, taken: Bools, limits: _Limits
+    surface: RenderedSurface, moved: RenderedSurface, taken: Bools, limits: tol.PoseLimits
 ) -> bool:
     """Whether a pose is hidden, and by other things than the model at the pose that it was moved to."""
     compared_px = np.count_nonzero(surface.compared)
     seen_px = np.count_nonzero(surface.agrees & ~taken[surface.here])
-    if seen_px >= max(FEWEST_PX, _BY_CHANCE_SHARE * compared_px):
+    if seen_px >= max(tol.FEWEST_PX, tol.BY_CHANCE_SHARE * compared_px):
         return False
     shows_moved = np.zeros_like(taken)
     shows_moved[moved.here] = moved.agrees & ~taken[moved.here]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.poses import angle_between_deg, transform
-from .pose_check import FEWEST_PX, DepthFit
+from .pose_check import DepthFit
 from .pose_refinement import (
     FARTHEST_M,
     LARGEST_TURN_DEG,
@@ -24,6 +24,7 @@ from .pose_refinement import (
     refine_pose,
 )
 from .rendered_surfaces import RenderedSurface
+from .tolerances import FEWEST_PX
 
 _TIGHT_SHARE = 0.8  # of a right pose's residuals lie within a fit's tolerance of their median
 _PROMISING_SHARE = 0.1  # of the samples, as the score of a coarse search

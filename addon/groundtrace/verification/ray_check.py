@@ -12,15 +12,8 @@ from ..core.mesh import Mesh
 from ..core.poses import Bools, Floats, Ints
 from ..labelling.culling import faces_in_spatial_order
 from ..labelling.rasterizer import PosedMesh
+from . import tolerances as tol
 
-# A renderer works in float32, so its ray may pass this far from the pixel's centre.
-_SLACK_PX = 0.05
-# Behind a lens, a pixel shows what the pinhole's nearest pixel shows: up to half a diagonal away.
-_LENS_SLACK_PX = 0.75
-# Its depth for a surface may differ from ours by this share of the depth.
-_DEPTH_TOLERANCE = 5e-4
-# Behind a lens, a surface is followed from that pixel to the ray, which may lead past a triangle's corners.
-_STEEPEST_SLOPE = 2.0
 _BRANCHES = 16
 
 
@@ -69,14 +62,14 @@ def explains_depth(
     `owners` has each pixel's index into `instances`. A ray that grazes an edge may hit the triangle or pass
     it, so either result is accepted.
     """
-    slack_px = _SLACK_PX
-    tolerance = _DEPTH_TOLERANCE
+    slack_px = tol.RAY_SLACK_PX
+    tolerance = tol.RAY_SAME_SURFACE
     rays = camera.rays(pixels)
     if camera.lens:
         camera = label_pinhole(camera)
         pixels = camera.project(rays)
-        slack_px = _LENS_SLACK_PX
-        tolerance += _STEEPEST_SLOPE * slack_px / camera.fx
+        slack_px = tol.LENS_SLACK_PX
+        tolerance += tol.LENS_STEEPEST_SLOPE * slack_px / camera.fx
     slack_rad = np.sqrt(2) * slack_px / min(abs(camera.fx), abs(camera.fy))
     farthest_m = depths_m * (1 + tolerance)
     ray, corners = _triangles_near_rays(instances, rays, farthest_m, owners, slack_rad)

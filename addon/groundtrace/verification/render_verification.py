@@ -16,24 +16,9 @@ from ..core.render_passes import RenderPasses
 from ..labelling.masks import InstanceMasks, Silhouette, render_silhouettes, split_identity
 from ..labelling.options import PROFILES
 from ..labelling.rasterizer import PosedMesh
+from . import tolerances as tol
 
 _EXACT = PROFILES["exact"]
-# Two renderers' depths for one surface that faces the camera agree to this share of the depth.
-_SAME_SURFACE = 1e-4
-# Of two surfaces that fit the depth this equally, only the renderer knows which it drew.
-_TIED = 1e-5
-# A rasterizer snaps vertices to 1/256 of a pixel, which on a slope shifts the depth. This leaves a margin.
-_SNAP_PX = 1 / 128
-# That shift stays below this share of the depth on all but the last pixel of a grazing surface.
-_LARGEST_SNAP_ERROR = 5e-3
-# Snapping also flips about one in a thousand pixels of an outline. These allow ten times that, or a few.
-_FLIPPED_SHARE_OF_OUTLINE = 0.01
-_FLIPPED_PX = 2
-# A surface this far from its model, as a share of the model's diagonal, is no longer that model.
-_ASTRAY_SHARE_OF_DIAGONAL = 0.01
-_ASTRAY_SHARE_OF_PIXELS = 0.005
-# A step in depth of this many pixel widths is taken for an edge, not a slope.
-_INNER_OUTLINE_STEP_PX = 3
 _PROBES_FOR_AN_INSTANCE = 4
 _SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 _SIDES_AND_CORNERS = (*_SIDES, (-1, -1), (-1, 1), (1, -1), (1, 1))
@@ -90,7 +75,7 @@ def agree_with_depth(
             here = silhouette.box.within(camera.image)
             error = np.abs(comparison.inverse_depth_error)
             is_tied = comparison.agrees & (
-                np.abs(error - least_error[here]) < _TIED * silhouette.inverse_depth
+                np.abs(error - least_error[here]) < tol.TIED * silhouette.inverse_depth
             )
             is_doubtful |= np.count_nonzero(is_tied) > _flipped_px(silhouette.box)
             fits_best = comparison.agrees & (error < least_error[here])
@@ -133,8 +118,8 @@ def agree_with_passes(
             with np.errstate(divide="ignore", invalid="ignore"):
                 drawn_m = _EXACT.near_m / silhouette.inverse_depth
                 behind_m = passes.depth_m[silhouette.box.within(camera.image)] - drawn_m
-            tolerance_m = _ASTRAY_SHARE_OF_DIAGONAL * instances[index].mesh_m.diagonal
-            allowed_px = _flipped_px(silhouette.box) + _ASTRAY_SHARE_OF_PIXELS * visible_mask.count
+            tolerance_m = tol.ASTRAY_SHARE_OF_DIAGONAL * instances[index].mesh_m.diagonal
+            allowed_px = _flipped_px(silhouette.box) + tol.ASTRAY_SHARE_OF_PIXELS * visible_mask.count
             seen_past = comparison.seen_past
             astray_px = np.count_nonzero(visible & ~comparison.agrees & (behind_m < -tolerance_m))
             missing_px = np.count_nonzero(seen_past & (~visible | (behind_m > tolerance_m)))
@@ -171,7 +156,7 @@ def _closeness_of(depth_m: Floats) -> Floats:
 
 def _flipped_px(box: Box) -> float:
     """How many pixels of a silhouette in this box two right renderers may disagree on."""
-    return _FLIPPED_PX + _FLIPPED_SHARE_OF_OUTLINE * 2 * sum(box.shape)
+    return tol.FLIPPED_PX + tol.FLIPPED_SHARE_OF_OUTLINE * 2 * sum(box.shape)
 
 
 def _compare(silhouette: Silhouette, seen: Floats, camera: Camera) -> _SilhouetteFit:
@@ -179,17 +164,17 @@ def _compare(silhouette: Silhouette, seen: Floats, camera: Camera) -> _Silhouett
     covered = drawn > 0
     inverse_depth_error = seen[silhouette.box.within(camera.image)] - drawn
     error = np.abs(inverse_depth_error)
-    agrees = error < _SAME_SURFACE * drawn
+    agrees = error < tol.SAME_SURFACE * drawn
     differs = covered & ~agrees
     if not differs.any():
         return _SilhouetteFit(covered, agrees, inverse_depth_error)
 
-    near = _places(differs & (error < _LARGEST_SNAP_ERROR * drawn))
+    near = _places(differs & (error < tol.LARGEST_SNAP_ERROR * drawn))
     around = _around(drawn, near, _SIDES)
     steps = np.where(around > 0, np.abs(around - drawn[near]), np.nan)
     # Of two opposite neighbours, the one that differs more may lie across an edge.
     slope = np.nansum([np.fmin(steps[0], steps[1]), np.fmin(steps[2], steps[3])], axis=0)
-    agrees[near] = error[near] < _SAME_SURFACE * drawn[near] + _SNAP_PX * slope
+    agrees[near] = error[near] < tol.SAME_SURFACE * drawn[near] + tol.SNAP_PX * slope
 
     # Where a model hides a part of itself, a flipped pixel of that inner outline still shows the model.
     enclosed = np.zeros_like(agrees)
@@ -197,10 +182,10 @@ def _compare(silhouette: Silhouette, seen: Floats, camera: Camera) -> _Silhouett
     lone = _places(enclosed & covered & ~agrees)
     nearest_around = _around(drawn, lone, _SIDES_AND_CORNERS).max(axis=0)
     pixel_width = nearest_around / camera.fx
-    is_at_inner_outline = nearest_around - drawn[lone] > _INNER_OUTLINE_STEP_PX * pixel_width
+    is_at_inner_outline = nearest_around - drawn[lone] > tol.INNER_OUTLINE_STEP_PX * pixel_width
     is_on_nearer_side = (
         np.abs(drawn[lone] + inverse_depth_error[lone] - nearest_around)
-        < _INNER_OUTLINE_STEP_PX * pixel_width
+        < tol.INNER_OUTLINE_STEP_PX * pixel_width
     )
     agrees[lone] = (inverse_depth_error[lone] < 0) | (is_at_inner_outline & is_on_nearer_side)
     return _SilhouetteFit(covered, agrees, inverse_depth_error)

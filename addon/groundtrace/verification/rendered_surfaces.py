@@ -11,22 +11,18 @@ from ..core.poses import Bools, Floats
 from ..labelling.masks import Silhouette, render_silhouettes
 from ..labelling.options import PROFILES
 from ..labelling.rasterizer import PosedMesh
+from . import tolerances as tol
 from .depth_residuals import DepthMap, SurfaceSamples
 
 _EXACT = PROFILES["exact"]
 _RIM_PX = 3  # around a surface, enough to see whether the depth runs on beyond it
-# A model may be a simplified copy of what was rendered, and lie this far from it, or this share of its size.
-_MODEL_ERROR_M = 0.002
-_MODEL_ERROR_SHARE = 0.02
-_GRID_SHIFT_PX = 0.5  # between the conventions for a pixel's centre
-_MOST_LOST_NEIGHBOURS = 2  # where a sensor loses a surface, it may still measure stray pixels on its edge
 _MOST_PROBES = 96
 _BESIDE_PX = 5  # from a pixel just inside the outline to one that is clearly beyond it
 
 
 def model_slack_m(diagonal_m: Floats | float, pixel_m: Floats | float) -> Floats:
     """What another renderer's pixel grid, or a simplified model, may add to the tolerance."""
-    return np.maximum(pixel_m, np.minimum(_MODEL_ERROR_M, _MODEL_ERROR_SHARE * np.asarray(diagonal_m)))
+    return np.maximum(pixel_m, np.minimum(tol.MODEL_ERROR_M, tol.MODEL_ERROR_SHARE * np.asarray(diagonal_m)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +79,7 @@ class RenderedSurface:
             (padded_m[:-2, 1:-1], padded_m[2:, 1:-1]),
         ):
             slope_m = np.fmin(np.abs(before_m - self.model_m), np.abs(after_m - self.model_m))
-            allowed_m += _GRID_SHIFT_PX * np.nan_to_num(slope_m)
+            allowed_m += tol.GRID_SHIFT_PX * np.nan_to_num(slope_m)
         return np.abs(self.residual_m) <= allowed_m
 
     @cached_property
@@ -96,7 +92,7 @@ class RenderedSurface:
         around = np.lib.stride_tricks.sliding_window_view(self.measured_m, (3, 3))[rows, columns]
         around = around.reshape(-1, 9)
         is_past = np.fmin.reduce(around, axis=1) > self.model_m[rows + 1, columns + 1] + margin_m
-        return int(np.count_nonzero(is_past & (np.isnan(around).sum(axis=1) <= _MOST_LOST_NEIGHBOURS)))
+        return int(np.count_nonzero(is_past & (np.isnan(around).sum(axis=1) <= tol.MOST_LOST_NEIGHBOURS)))
 
     def loose_share(self, taken: Bools) -> float:
         """The share of the agreeing pixels' border across which the depth runs on without a step or a crease.

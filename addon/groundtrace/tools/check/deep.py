@@ -22,23 +22,16 @@ from ...datasets.pose_check import fit_instances, surfaces_of
 from ...io.images import require_decodable
 from ...labelling.masks import InstanceMasks
 from ...labelling.options import MaskOptions
+from ...verification.depth_bias import depth_shift_px, helpful_rescaling
 from ...verification.pose_check import DepthFit
 from ...verification.pose_error import measure_errors
-from ...verification.rendered_surfaces import RenderedSurface
 from ..diagnose.mask_profile import FEWEST_MISSED_PX, MaskRenderer, is_another_shape, shift_px
 from ..findings import Finding, finding
 from .bop import from_error, relative
 
-_FEWEST_FOR_A_HINT = 5
-_SMALLEST_RESCALING = 0.001
-_HELPFUL_SHARE = 0.9  # a rescaling helps if it leaves less than this share of the offsets
 _MOST_OFFSETS = 20_000  # enough for a median, however large the split
 
 _PLAINLY_VISIBLE = 0.1  # with this share of its silhouette in view, no profile gives an empty mask
-# The shift of the depth is fitted where surfaces are smooth and near their models, in widths of a pixel.
-_STEEPEST_SLOPE = 3
-_LARGEST_RESIDUAL = 5
-_FEWEST_FITTED_PX = 500
 
 
 @dataclass
@@ -76,10 +69,7 @@ class DepthCheckCounts:
         side = "behind" if offset_mm >= 0 else "in front of"
         text = f"the depth is a sensor's, and lies {abs(offset_mm):.1f} mm {side} the models"
         text += f" at {np.median(distances_m):.2f} m"
-        factor = np.median(distances_m / (distances_m + offsets_m))
-        left_m = (distances_m + offsets_m) * factor - distances_m
-        helps = np.abs(left_m).mean() < _HELPFUL_SHARE * np.abs(offsets_m).mean()
-        if helps and len(offsets_m) >= _FEWEST_FOR_A_HINT and abs(factor - 1) >= _SMALLEST_RESCALING:
+        if factor := helpful_rescaling(distances_m, offsets_m):
             text += f"; multiplying depth_scale by {factor:.4f} would reduce that"
         return text
 
@@ -241,24 +231,6 @@ def _compare_with_depth(renderer: MaskRenderer, facts: PixelFacts, note: Note) -
     for index, fit in enumerate(fits):
         if fit.verdict == "wrong":
             note("pose-against-depth", None, fit.reason, index)
-    if (shift := _depth_shift_px(list(surfaces.values()))) is not None:
+    if (shift := depth_shift_px(list(surfaces.values()))) is not None:
         facts.depth_shifts_px.append(shift)
     return fits
-
-
-def _depth_shift_px(surfaces: list[RenderedSurface]) -> Floats | None:
-    """How far the depth image lies from the posed models: on a slope, a shift changes the depth."""
-    equations = [np.empty((0, 4))]
-    for surface in surfaces:
-        if min(surface.box.shape) < 3:
-            continue
-        down, across = np.gradient(surface.model_m)
-        residual = surface.residual_m
-        pixel_m = surface.model_m / surface.depth.camera.fx
-        smooth = np.hypot(across, down) < _STEEPEST_SLOPE * pixel_m
-        smooth &= np.abs(residual) < _LARGEST_RESIDUAL * pixel_m
-        equations.append(np.column_stack([-across[smooth], -down[smooth], pixel_m[smooth], residual[smooth]]))
-    table = np.concatenate(equations)
-    if len(table) < _FEWEST_FITTED_PX:
-        return None
-    return surfaces[0].depth.stride * np.linalg.lstsq(table[:, :3], table[:, 3], rcond=None)[0][:2]

@@ -26,7 +26,7 @@ from ...datasets.dump.records import (
     self_hash,
 )
 from ...datasets.dump.saved_poses import PACK_FILE
-from ...datasets.image import Image, posed_meshes, render_masks, strays_from_pose
+from ...datasets.image import Image, posed_meshes, render_masks
 from ...datasets.options import Selection
 from ...datasets.provenance import RECORD_NAME
 from ...io.files import LOG_FOLDER, is_os_metadata, list_names
@@ -35,13 +35,13 @@ from ...jobs.progress import Counter, Progress
 from ...labelling.masks import split_identity
 from ...labelling.options import MaskOptions
 from ...labelling.rasterizer import PosedMesh
-from ...verification.outline_check import most_uncovered_px
+from ...verification.outline_check import most_uncovered_px, strays_from_pose
 from ...verification.ray_check import explains_depth
+from ...verification.tolerances import STRAY_PX
 from ..findings import CheckResult, Finding, finding
 from .bop import from_error, relative
 
 _SPREAD_PIXELS = 12  # of an actor, whose depth is compared with its mesh, besides the outermost ones
-_EDGE_PIXELS = 2  # fewer than `strays_from_pose` allows any instance
 _SAME_POSITION_M = 1e-6  # `pos` repeats the pose's translation, and a tool may have rounded either
 
 
@@ -232,8 +232,7 @@ def _strays(image: Image, posed: list[PosedMesh], visible: list[Mask]) -> list[i
     doubtful = [
         k
         for k, instance in enumerate(image.instances)
-        if instance.class_id is not None
-        and most_uncovered_px(posed[k], image.camera, visible[k]) > _EDGE_PIXELS
+        if instance.class_id is not None and most_uncovered_px(posed[k], image.camera, visible[k]) >= STRAY_PX
     ]
     if not doubtful:
         return []

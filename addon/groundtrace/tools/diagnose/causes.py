@@ -15,24 +15,17 @@ from ...core.messages import command, flag
 from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.scene import Scene
 from ...datasets.bop.unit_check import UnitError, require_plausible_units
+from ...verification import tolerances as tol
+from ...verification.pose_scores import PoseScores
 from . import depth_estimates
 from .corrections import POSE_CONVENTIONS, Correction
 from .image_size import ResizeEvidence, depth_size, likely_scales, resize_evidence
-from .pose_scores import BoxScorer, DepthScorer, PoseScorer, PoseScorers, PoseScores, scores_of
+from .pose_scorers import BoxScorer, DepthScorer, PoseScorer, PoseScorers, scores_of
 
 _IMAGES_LOOKED_AT = 3
 _MOST_IMAGES = 12  # when more are needed to meet every object
-# The stored poses raise no doubt if this share of them holds, and few are refuted beside those.
-_HOLDING_SHARE = 0.25
-_REFUTED_SHARE = 0.1
-# A correction is the cause if it multiplies the score by this, or mends this many instances.
-_GAIN = 1.3
-_MANY_MENDED = 4
-_STILL_REFUTED_SHARE = 0.25  # of those that then hold
-_FEWEST_FOR_AN_ESTIMATE = 3  # with fewer instances, a fitted number can explain one wrong pose away
 _FEWEST_ORIGINS = 3  # fewer may fall into their boxes by chance
 _FACTOR_BEYOND_DOUBT = 1.5
-_ASIDE_M = 0.1  # a model that fits as well this far aside has only met a wall
 _NEAREST_LIKELY_M = 0.15  # poses that are nearer are more likely in another unit than the depth is
 
 _TRUST = "; if the files are right as they are, give " + flag("trust-poses")
@@ -119,9 +112,9 @@ def find_cause(source: SceneSource, flagged: Sequence[int] = ()) -> Cause | None
     scorers: Sequence[PoseScorer] = by_depth or [one for one in map(reader.by_boxes, image_ids) if one]
     if scorers:
         stored = scores_of(scorers, Correction())
-        if by_depth and not _raises_doubt(stored):
+        if by_depth and not stored.raises_doubt:
             suspicion = None
-        if flagged or _raises_doubt(stored):
+        if flagged or stored.raises_doubt:
             candidates = list(_candidates(source, scorers, by_depth, stored, suspicion))
             if found := _best(scorers, candidates, stored):
                 return _worded(source, scorers[0], *found, stored)
@@ -138,12 +131,6 @@ def _size_suspicion(scene: Scene) -> ResizeEvidence | None:
     with suppress(InputError, StopIteration):
         return resize_evidence(scene, next(iter(scene.gt)))
     return None
-
-
-def _raises_doubt(stored: PoseScores) -> bool:
-    holding = np.count_nonzero(stored.fits)
-    refuted = np.count_nonzero(stored.is_refuted)
-    return bool(holding <= _HOLDING_SHARE * stored.is_tested.sum() or refuted > _REFUTED_SHARE * holding)
 
 
 def _candidates(
@@ -172,15 +159,15 @@ def _right_ids(source: SceneSource, scorers: Sequence[PoseScorer], stored: PoseS
     """For each object whose model does not hold, the one that does."""
     obj_ids = np.concatenate([scorer.obj_ids for scorer in scorers])
     best = {obj_id: stored.of(obj_ids == obj_id) for obj_id in np.unique(obj_ids).tolist()}
-    doubted = [obj_id for obj_id, scores in best.items() if _raises_doubt(scores)]
+    doubted = [obj_id for obj_id, scores in best.items() if scores.raises_doubt]
     right_ids = {}
     for model in source.models.files if doubted else ():
         with suppress(InputError):  # a damaged mesh that the scene does not use
             tried = scores_of(scorers, Correction(obj_ids=dict.fromkeys(doubted, model)))
             for obj_id in doubted:
                 own = tried.of(obj_ids == obj_id)
-                is_better = own.score.sum() > best[obj_id].score.sum()
-                if is_better and fits_clearly_better(own, stored.of(obj_ids == obj_id)):
+                is_better = own.total > best[obj_id].total
+                if is_better and own.clearly_beats(stored.of(obj_ids == obj_id)):
                     best[obj_id] = own
                     right_ids[obj_id] = model
     return _completed_swap(right_ids, source, scorers, stored) if right_ids else {}
@@ -205,42 +192,32 @@ def _completed_swap(
         for model in sorted(free, key=lambda model: model not in right_ids):  # in a tie, close the cycle
             with suppress(InputError):
                 tried[model] = scores_of(scorers, Correction(obj_ids={obj_id: model})).of(own)
-        best = max(tried, key=lambda model: tried[model].score.sum(), default=None)
-        if best is None or fits_clearly_better(stored.of(own), tried[best]):
+        best = max(tried, key=lambda model: tried[model].total, default=None)
+        if best is None or stored.of(own).clearly_beats(tried[best]):
             kept.add(obj_id)
         else:
             right_ids[obj_id] = best
     return right_ids
 
 
-def fits_clearly_better(corrected: PoseScores, stored: PoseScores) -> bool:
-    holding = np.count_nonzero(corrected.fits)
-    mended = holding - np.count_nonzero(stored.fits)
-    if not holding or mended < 0 or corrected.is_refuted.sum() > _STILL_REFUTED_SHARE * holding:
-        return False
-    score = corrected.score.sum()
-    before = max(stored.score.sum(), 0.0)
-    return bool(score > _GAIN * before or (mended >= _MANY_MENDED and score > before))
-
-
 def _best(
     scorers: Sequence[PoseScorer], candidates: Sequence[Correction], stored: PoseScores
 ) -> tuple[Correction, PoseScores] | None:
     tried = [(correction, scores_of(scorers, correction)) for correction in candidates]
-    correction, corrected = max(tried, key=lambda pair: pair[1].score.sum())
-    if not fits_clearly_better(corrected, stored):
+    correction, corrected = max(tried, key=lambda pair: pair[1].total)
+    if not corrected.clearly_beats(stored):
         return None
-    if correction.obj_ids and corrected.fits.sum() - stored.fits.sum() < 2:  # one may be chance
+    if correction.obj_ids and corrected.fitting - stored.fitting < 2:  # one may be chance
         return None
     first = scorers[0]
-    if isinstance(first, BoxScorer) and not first.has_models and corrected.fits.sum() < _FEWEST_ORIGINS:
+    if isinstance(first, BoxScorer) and not first.has_models and corrected.fitting < _FEWEST_ORIGINS:
         return None
     if correction.convention in POSE_CONVENTIONS or not isinstance(first, DepthScorer):
         return correction, corrected
 
     is_fitted = correction.radial_k1 or any(correction.offset_m) or correction.depth_factor != 1
     is_plain = correction.convention and _is_beyond_doubt(correction)
-    if is_fitted and not is_plain and corrected.fits.sum() < _FEWEST_FOR_AN_ESTIMATE:
+    if is_fitted and not is_plain and corrected.fitting < tol.FEWEST_FOR_AN_ESTIMATE:
         return None
     if any(correction.offset_m) or correction.depth_factor != 1:
         poses_m = np.concatenate([scorer.poses_m for scorer in scorers])
@@ -248,8 +225,8 @@ def _best(
         moved_m = np.linalg.norm(correction.offset_m) + abs(1 / correction.depth_factor - 1) * distance_m
         if moved_m <= first.depth.bias_limit_m(distance_m):
             return None
-    aside = replace(correction, offset_m=tuple(np.add(correction.offset_m, [_ASIDE_M, _ASIDE_M, 0])))
-    if _GAIN * scores_of(scorers, aside).score.sum() > corrected.score.sum():
+    aside = replace(correction, offset_m=tuple(np.add(correction.offset_m, [tol.ASIDE_M, tol.ASIDE_M, 0])))
+    if tol.CORRECTION_GAIN * scores_of(scorers, aside).total > corrected.total:
         return None
     return correction, corrected
 
@@ -260,8 +237,8 @@ def _worded(
     stream = source.scene.stream
     against = "the depth" if isinstance(scorer, DepthScorer) else "their boxes"
     evidence = (
-        f"with that undone, {corrected.fits.sum()} of {corrected.is_tested.sum()} sampled poses"
-        f" fit {against}, and {stored.fits.sum()} do now"
+        f"with that undone, {corrected.fitting} of {corrected.is_tested.sum()} sampled poses"
+        f" fit {against}, and {stored.fitting} do now"
     )
     remedy = "Run " + command("repair", convention=correction.convention)
     code = "pose-convention"
@@ -309,7 +286,7 @@ def _worded(
         remedy += ". If the sensor reads short, labelling its depth as it is takes a larger " + flag(
             "delta-mm"
         )
-    return Cause(code, path, f"{mistake} ({evidence})", remedy, correction, holding=int(corrected.fits.sum()))
+    return Cause(code, path, f"{mistake} ({evidence})", remedy, correction, holding=corrected.fitting)
 
 
 def _resized(scene: Scene, correction: Correction, evidence: str) -> Cause:

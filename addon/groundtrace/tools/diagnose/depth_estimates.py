@@ -6,14 +6,12 @@ from itertools import islice
 import numpy as np
 
 from ...core.poses import Floats, transform
+from ...verification import tolerances as tol
 from ...verification.depth_residuals import SurfaceSamples
 from ...verification.pose_refinement import better_motions
 from .corrections import Correction
-from .pose_scores import DepthScorer
+from .pose_scorers import DepthScorer
 
-_SENSOR_WINDOW = 0.01  # a sensor's depths of one surface spread over about this share of the distance
-_EXACT_FACTOR_ERROR = 0.001
-_SENSOR_FACTOR_ERROR = 0.02
 _REFITTED_INSTANCES = 5
 _FEWEST_PROBES = 20
 _LARGEST_K1 = 0.6  # beyond that, a lens is no longer described by this one term
@@ -45,7 +43,7 @@ def _commonest(values: Floats, window: float) -> float:
 def _window(scorer: DepthScorer, measured_m: Floats) -> float:
     """As a share of the distance."""
     if not scorer.depth.is_exact:
-        return _SENSOR_WINDOW
+        return tol.SENSOR_SPREAD_SHARE
     distance_m = float(np.median(measured_m))
     return float(scorer.depth.tolerance_m(distance_m)) / distance_m
 
@@ -59,7 +57,9 @@ def depth_scales(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:
     factor = float(np.exp(_commonest(np.log(model_m / measured_m), _window(scorers[0], measured_m))))
     for digits in (1, 2) if depth.is_exact else (1,):
         rounded = float(f"{depth.step_m * factor:.{digits}g}") / depth.step_m
-        if abs(rounded / factor - 1) <= (_EXACT_FACTOR_ERROR if depth.is_exact else _SENSOR_FACTOR_ERROR):
+        if abs(rounded / factor - 1) <= (
+            tol.EXACT_FACTOR_ERROR if depth.is_exact else tol.SENSOR_FACTOR_ERROR
+        ):
             yield Correction("depth-scale", depth_factor=rounded)
             return
     yield Correction(depth_factor=factor)
@@ -100,7 +100,7 @@ def lenses(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:
         return
 
     def score(k1: float) -> float:
-        return sum(float(scorer.score(Correction(radial_k1=k1)).score.sum()) for scorer in scorers)
+        return sum(scorer.score(Correction(radial_k1=k1)).total for scorer in scorers)
 
     steps = np.linspace(-1, 1, _K1_STEPS + 1)
     best = max((_LARGEST_K1 * steps).tolist(), key=score)

@@ -10,11 +10,10 @@ from ...core.errors import InputError
 from ...core.poses import METRES_PER
 from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.gt_info import Rows
+from ...verification import tolerances as tol
 from .causes import Cause, find_cause
 from .corrections import POSE_CONVENTIONS
 from .projections import Projections
-
-_FEWEST_BEYOND_CHANCE = 2  # one pose that was out of view or hidden may meet a surface by chance
 
 
 @dataclass
@@ -67,7 +66,7 @@ class FlaggedImages:
             if (
                 cause
                 and cause.correction.convention in conventions
-                and cause.holding >= _FEWEST_BEYOND_CHANCE
+                and cause.holding >= tol.FEWEST_BEYOND_CHANCE
             ):
                 return cause
         return None

@@ -21,17 +21,16 @@ from ...datasets.bop.writer import ImageEntries, write_scene
 from ...jobs.journal import Change
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
-from ..diagnose.causes import find_cause, fits_clearly_better
+from ...verification import tolerances as tol
+from ...verification.pose_scores import PoseScores
+from ..diagnose.causes import find_cause
 from ..diagnose.corrections import POSE_CONVENTIONS, Correction
 from ..diagnose.flagged_images import FlaggedImages
 from ..diagnose.image_size import contradicts_root_camera
-from ..diagnose.pose_scores import DepthScorer, PoseScorer, PoseScorers, PoseScores
+from ..diagnose.pose_scorers import DepthScorer, PoseScorer, PoseScorers
 from ..options import Convention
 
-_CLEAR_GAIN = 0.05  # in an image's score, where one instance scores up to 1
-_CLEAR_SENSOR_GAIN = 0.2  # within a sensor's tolerance, one small model fits much like another
 _MAJORITY = 0.75  # of the images that decide, for the undecided ones to follow them
-_STILL_REFUTED_SHARE = 0.25  # of the poses that fit afterwards
 _SCALE_DIGITS = 9  # more would only show the rounding of a product
 _OF_CAMERAS = ("depth-scale", "resized")
 _UNCHANGED = ". Nothing was changed"
@@ -140,7 +139,7 @@ def _try_scene(task: tuple[Source, Stream, Correction, Correction | None]) -> _S
     if own and own != shared:
         other = _try_correction(source, own)
         shared_gain, own_gain = (sum(image.gain for image in one.images.values()) for one in (trial, other))
-        if not shared.obj_ids or own_gain > shared_gain + _CLEAR_SENSOR_GAIN:
+        if not shared.obj_ids or own_gain > shared_gain + tol.CLEAR_SENSOR_GAIN:
             return other
     if own is None and not shared.obj_ids and not trial.verdicts()["better"]:
         trial.images.clear()  # sizes and scales differ between sensors, so a scene must show its own
@@ -183,21 +182,19 @@ def _corrected_before(scene: Scene, correction: Correction) -> set[int]:
 def _try_image(scorer: PoseScorer, correction: Correction) -> _ImageTrial:
     stored = scorer.score(Correction())
     corrected = scorer.score(correction)
-    gain = float(corrected.score.sum() - stored.score.sum())
+    gain = corrected.total - stored.total
     image = _ImageTrial(gain=gain, corrected=corrected)
     image.verified_ids = set(compress(scorer.obj_ids, corrected.fits))
     if correction.convention in POSE_CONVENTIONS:
         others = (name for name in POSE_CONVENTIONS if name != correction.convention)
         image.rivals = {name: scorer.score(Correction(name)) for name in others}
-        best_rival = max(rival.score.sum() for rival in image.rivals.values())
-        image.favours_a_rival = best_rival > stored.score.sum() + _CLEAR_SENSOR_GAIN
+        best_rival = max(rival.total for rival in image.rivals.values())
+        image.favours_a_rival = best_rival > stored.total + tol.CLEAR_SENSOR_GAIN
 
-    is_clear = abs(gain) > _CLEAR_GAIN
+    is_clear = abs(gain) > tol.CLEAR_GAIN
     if isinstance(scorer, DepthScorer) and not scorer.depth.is_exact:
-        mended = (
-            corrected.fits.sum() - stored.fits.sum() + stored.is_refuted.sum() - corrected.is_refuted.sum()
-        )
-        is_clear = abs(gain) > _CLEAR_SENSOR_GAIN and mended * gain > 0
+        mended = corrected.fitting - stored.fitting + stored.refuted - corrected.refuted
+        is_clear = abs(gain) > tol.CLEAR_SENSOR_GAIN and mended * gain > 0
     if is_clear:
         image.verdict = "better" if gain > 0 else "worse"
     elif (stored.fits | corrected.fits).any():
@@ -248,11 +245,11 @@ def _require_no_better_convention(trial: _SceneTrial, images: list[_ImageTrial])
         return
     named = PoseScores.joined([image.corrected for image in scored if image.corrected])
     rivals = {name: PoseScores.joined([image.rivals[name] for image in scored]) for name in scored[0].rivals}
-    best = max(rivals, key=lambda name: rivals[name].score.sum())
-    if fits_clearly_better(rivals[best], named):
+    best = max(rivals, key=lambda name: rivals[name].total)
+    if rivals[best].clearly_beats(named):
         cause = (
-            f"read as {trial.correction.convention}, {count(int(named.fits.sum()), 'pose')} would fit the"
-            f" images; read as {best}, {rivals[best].fits.sum()} would"
+            f"read as {trial.correction.convention}, {count(named.fitting, 'pose')} would fit the"
+            f" images; read as {best}, {rivals[best].fitting} would"
         )
         raise InputError(
             trial.stream.gt_file, cause, "Run " + command("repair", convention=best) + _UNCHANGED
@@ -260,10 +257,10 @@ def _require_no_better_convention(trial: _SceneTrial, images: list[_ImageTrial])
 
 
 def _require_fit(trial: _SceneTrial, images: list[_ImageTrial]) -> None:
-    fitting = sum(int(image.corrected.fits.sum()) for image in images if image.corrected)
-    refuted = sum(int(image.corrected.is_refuted.sum()) for image in images if image.corrected)
+    fitting = sum(image.corrected.fitting for image in images if image.corrected)
+    refuted = sum(image.corrected.refuted for image in images if image.corrected)
     is_better = any(image.verdict == "better" for image in images)
-    if refuted > _STILL_REFUTED_SHARE * fitting or (is_better and not fitting):
+    if refuted > tol.STILL_REFUTED_SHARE * fitting or (is_better and not fitting):
         problem = f"{count(fitting, 'pose')} would fit the images and {refuted} would not"
     elif not fitting and all(image.is_behind_camera for image in images):
         problem = "the poses would lie behind the camera"

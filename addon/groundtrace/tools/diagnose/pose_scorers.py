@@ -1,50 +1,22 @@
-"""A quick test of one image's poses, under any `Correction`, that needs no OpenGL.
-
-It holds points on each mesh against the depth or, failing that, each model's outline against its box.
-"""
+"""Scores one image's poses under any `Correction`, against its depth or else its boxes, without OpenGL."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from ...core.camera import Camera
 from ...core.errors import InputError
 from ...core.mesh import Mesh
-from ...core.poses import Bools, Floats
+from ...core.poses import Floats
 from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.gt_info import Rows
-from ...datasets.image import Image
 from ...datasets.pose_check import depth_map_of
 from ...verification.depth_residuals import DepthMap, SurfaceSamples, surface_samples
+from ...verification.pose_scores import SAMPLES, PoseScores, score_samples
 from .corrections import Correction
 from .projections import Projections, boxes_hold
-
-_PROBES = 192
-_FEWEST_PROBES = 6
-_HOLDING_SHARE = 0.12  # of the probes in view; over half are always on a side that faces away
-_EXACT_PAST_SHARE = 0.04  # edges and thin parts put this share of the probes before something further off
-_SENSOR_PAST_SHARE = 0.2
-_PAST_PENALTY = 2
-
-
-class PoseScores(NamedTuple):
-    """What the evidence says of each of some instances."""
-
-    score: Floats
-    """At most 1, and negative where the evidence speaks against the pose."""
-    is_tested: Bools
-    fits: Bools
-    is_refuted: Bools
-
-    @classmethod
-    def joined(cls, parts: Sequence["PoseScores"]) -> "PoseScores":
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-
-    def of(self, chosen: Bools) -> "PoseScores":
-        return PoseScores._make(column[chosen] for column in self)
 
 
 @dataclass(frozen=True)
@@ -55,26 +27,14 @@ class DepthScorer:
     depth: DepthMap
     mesh_of: Callable[[int], Mesh | None]
 
-    @classmethod
-    def of(cls, image: Image) -> "DepthScorer | None":
-        """For an image that has all its meshes. None if it has no depth or no instance."""
-        depth = depth_map_of(image)
-        if depth is None or not image.instances:
-            return None
-        models = {instance.obj_id or 0: instance.model for instance in image.instances}
-        meshes = {obj_id: model.load_m() for obj_id, model in models.items()}
-        obj_ids = [instance.obj_id or 0 for instance in image.instances]
-        poses_m = np.array([instance.camera_from_model for instance in image.instances])
-        return cls(image.camera, obj_ids, poses_m, depth, meshes.get)
-
     def probes(self, correction: Correction) -> SurfaceSamples:
         """(N, P, 3), in the camera's frame. Those of an object without a mesh lie in the camera itself."""
         meshes = {obj_id: self.mesh_of(obj_id) for obj_id in set(correction.ids(self.obj_ids))}
-        in_model = np.zeros((2, len(self.obj_ids), _PROBES, 3))
+        in_model = np.zeros((2, len(self.obj_ids), SAMPLES, 3))
         poses_m = correction.poses(self.poses_m)
         for index, obj_id in enumerate(correction.ids(self.obj_ids)):
             if mesh := meshes[obj_id]:
-                in_model[0, index], in_model[1, index] = surface_samples(mesh, _PROBES)
+                in_model[0, index], in_model[1, index] = surface_samples(mesh, SAMPLES)
             else:
                 poses_m[index] = np.eye(4)
         return SurfaceSamples(*in_model).moved(poses_m)
@@ -83,21 +43,7 @@ class DepthScorer:
         depth = self.depth.read_with(correction.camera(self.camera), correction.depth_factor)
         if correction.depth_is_distance:
             depth = replace(depth, depth_m=depth.depth_m / depth.camera.ray_lengths(depth.camera.image))
-        probes = self.probes(correction)
-        residual_m = depth.residuals(probes).residual_m
-        distance_m = np.abs(probes.points[..., 2])
-        tolerance_m = depth.tolerance_m(distance_m)
-
-        tested = np.isfinite(residual_m).sum(axis=1)
-        fit = np.fmax(1 - np.abs(residual_m) / np.maximum(tolerance_m, 1e-12), 0)
-        near = np.count_nonzero(fit, axis=1)
-        is_past = depth.sees_past(probes.points, tolerance_m + 2 * depth.pixel_m(distance_m))
-        past = np.count_nonzero(is_past & (residual_m > 0), axis=1)
-        past_share = _EXACT_PAST_SHARE if depth.is_exact else _SENSOR_PAST_SHARE
-        is_refuted = past >= np.maximum(_FEWEST_PROBES / 2, past_share * tested)
-        fits = (near >= np.maximum(_FEWEST_PROBES, _HOLDING_SHARE * tested)) & ~is_refuted
-        score = (fit.sum(axis=1) - _PAST_PENALTY * past) / _PROBES
-        return PoseScores(score, tested >= _FEWEST_PROBES, fits, is_refuted)
+        return score_samples(depth, self.probes(correction))
 
 
 @dataclass(frozen=True)
