@@ -1,4 +1,4 @@
-"""The smallest errors of a pose that the depth gives away, and what the test adds to `check --deep`."""
+"""The smallest errors of a pose that the depth reveals, and what the test adds to `check --deep`."""
 
 import shutil
 import time
@@ -23,18 +23,20 @@ from .workloads import scattered, tabletop
 def caught(root, errors, tries):
     """Makes one pose wrong at a time, in a random direction, and prints how often the depth shows it."""
     rng = np.random.default_rng(0)
-    shots = []
-    for shot in groundtrace.open_dataset(root):
-        fits = fit_to_depth(shot)
+    images = []
+    for image in groundtrace.open_dataset(root):
+        fits = fit_to_depth(image)
         assert all(fit.verdict != "wrong" for fit in fits)
-        shots.append(shot.with_instances(one for one in shot.instances if fits[one.index].verdict == "fits"))
+        images.append(
+            image.with_instances(one for one in image.instances if fits[one.index].verdict == "fits")
+        )
     for turn_rad, move_mm in errors:
         results = []
-        for shot in shots:
-            for place, instance in list(enumerate(shot.instances)) * tries:
+        for image in images:
+            for place, instance in list(enumerate(image.instances)) * tries:
                 pose = perturbed(instance.camera_from_model, rng, turn_rad, move_mm / 1000)
-                is_caught = fit_with_pose(shot, place, pose).verdict == "wrong"
-                is_whole = shot.camera.image.holds_clear(silhouette_box(instance))
+                is_caught = fit_with_pose(image, place, pose).verdict == "wrong"
+                is_whole = image.camera.image.holds_clear(silhouette_box(instance))
                 results.append((is_caught, is_whole))
         is_caught, is_whole = np.array(results).T
         print(

@@ -21,11 +21,11 @@ def perturbed(pose, rng, turn_rad=0.0, move_m=0.0):
     return pose
 
 
-def fit_with_pose(shot, index, pose):
+def fit_with_pose(view, index, pose):
     """What the depth says of one instance at another pose, while the others stay."""
-    instances = list(shot.instances)
+    instances = list(view.instances)
     instances[index] = replace(instances[index], camera_from_model=pose)
-    return fit_to_depth(shot.with_instances(instances))[index]
+    return fit_to_depth(view.with_instances(instances))[index]
 
 
 def edit_depth(scene, change):

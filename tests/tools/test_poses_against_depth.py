@@ -62,23 +62,23 @@ def only(code, scene, *flags):
 
 def test_each_pose_in_view_is_caught_when_turned_by_a_fifth_of_a_radian_or_moved_by_25_mm(original):
     rng = np.random.default_rng(0)
-    shot = groundtrace.open_dataset(original)[0]
-    seen = [one for one in shot.instances if one.mask_visib.count > 500]
+    view = groundtrace.open_dataset(original)[0]
+    seen = [one for one in view.instances if one.mask_visib.count > 500]
     assert len(seen) >= 8
-    assert {fit_to_depth(shot)[one.index].verdict for one in seen} == {"fits"}
+    assert {fit_to_depth(view)[one.index].verdict for one in seen} == {"fits"}
     for instance in seen:
         pose = instance.camera_from_model
         further = pose.copy()
         further[:3, 3] *= 1 + 0.025 / np.linalg.norm(pose[:3, 3])
         for wrong in (perturbed(pose, rng, turn_rad=0.2), perturbed(pose, rng, move_m=0.025), further):
-            assert fit_with_pose(shot, instance.index, wrong).verdict == "wrong", instance.index
+            assert fit_with_pose(view, instance.index, wrong).verdict == "wrong", instance.index
 
 
 @pytest.mark.parametrize("name", ["tabletop", "closeup"])
 def test_occluders_without_a_label_raise_no_alarm(name):
-    for shot in groundtrace.open_dataset(DATA / name):
-        for instance in shot.instances:
-            assert fit_to_depth(shot.with_instances([instance]))[0].verdict != "wrong"
+    for view in groundtrace.open_dataset(DATA / name):
+        for instance in view.instances:
+            assert fit_to_depth(view.with_instances([instance]))[0].verdict != "wrong"
 
 
 def test_a_box_just_behind_a_wall_is_not_taken_for_the_wall(tmp_path):
@@ -100,13 +100,13 @@ def pile_of_plates(root, poses):
 @pytest.mark.parametrize("turn_deg", [0, 10], ids=["wholly", "but for a corner"])
 def test_a_part_hidden_in_a_pile_is_not_taken_for_an_unlabelled_neighbour(tmp_path, turn_deg):
     turned = Rotation.from_euler("z", turn_deg, degrees=True).as_matrix()
-    shot = pile_of_plates(tmp_path, [at(25, 0, 294), at(-20, 0, 286, obj_id=2), at(0, 0, 300, R=turned)])
-    assert [fit.reason for fit in fit_to_depth(shot)] == ["", ""]
+    view = pile_of_plates(tmp_path, [at(25, 0, 294), at(-20, 0, 286, obj_id=2), at(0, 0, 300, R=turned)])
+    assert [fit.reason for fit in fit_to_depth(view)] == ["", ""]
 
 
 def test_a_part_in_a_pile_is_caught_where_its_true_self_hides_it(tmp_path):
-    shot = pile_of_plates(tmp_path, [at(20, 0, 294), at(-30, 0, 288, obj_id=2), at(20, 0, 304)])
-    assert [fit.verdict for fit in fit_to_depth(shot)] == ["fits", "wrong"]
+    view = pile_of_plates(tmp_path, [at(20, 0, 294), at(-30, 0, 288, obj_id=2), at(20, 0, 304)])
+    assert [fit.verdict for fit in fit_to_depth(view)] == ["fits", "wrong"]
 
 
 @pytest.mark.parametrize("most_px", [640 * 480, 100_000], ids=["whole", "thinned"])
@@ -299,31 +299,31 @@ def test_a_sensors_noise_holes_and_bias_are_information(scene, noise_mm, holes):
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_no_kind_of_sensor_raises_an_alarm(name):
-    shot = groundtrace.open_dataset(DATA / "tabletop")[3]
-    view = ExactView(shot.camera, shot.depth_m, shot.rgb)
+    view = groundtrace.open_dataset(DATA / "tabletop")[3]
+    view = ExactView(view.camera, view.depth_m, view.rgb)
     sensor = msgspec.structs.replace(PRESETS[name], near_m=0.1)  # the table is too near for some
-    shot.depth_m[:] = measure_depth(sensor, view, np.random.default_rng(0))
-    assert {fit.verdict for fit in fit_to_depth(shot)} == {"fits", "untested"}
+    view.depth_m[:] = measure_depth(sensor, view, np.random.default_rng(0))
+    assert {fit.verdict for fit in fit_to_depth(view)} == {"fits", "untested"}
 
 
 def test_a_large_image_is_judged_alike_from_some_of_its_pixels(original, monkeypatch):
     monkeypatch.setattr(depth_residuals, "_MOST_PX", 100_000)
-    shot = groundtrace.open_dataset(original)[0]
-    largest = max(shot.instances, key=lambda one: one.mask_visib.count)
-    assert {(fit.verdict, fit.is_exact) for fit in fit_to_depth(shot) if fit.share} == {("fits", True)}
+    view = groundtrace.open_dataset(original)[0]
+    largest = max(view.instances, key=lambda one: one.mask_visib.count)
+    assert {(fit.verdict, fit.is_exact) for fit in fit_to_depth(view) if fit.share} == {("fits", True)}
     wrong = perturbed(largest.camera_from_model, np.random.default_rng(0), move_m=0.01)
-    assert fit_with_pose(shot, largest.index, wrong).verdict == "wrong"
+    assert fit_with_pose(view, largest.index, wrong).verdict == "wrong"
 
 
 def test_a_report_marks_the_same_pixels_in_a_large_image(tmp_path, monkeypatch):
     scene = write_scene(tmp_path, [[at(110, 60, 450)]])
     edit_poses(scene, lambda R, t: (R, np.add(t, (0, 30, 0))))
-    shot = groundtrace.open_dataset(tmp_path)[0]
-    (moved,) = shot.instances
+    view = groundtrace.open_dataset(tmp_path)[0]
+    (moved,) = view.instances
     monkeypatch.setattr(depth_residuals, "_MOST_PX", 4_000)
-    seen_past, _ = DepthErrors(shot).wrong_pixels(moved, moved.mask_visib, as_fitted=True)
-    (posed,) = silhouettes(shot)
-    whole = shot.camera.image
+    seen_past, _ = DepthErrors(view).wrong_pixels(moved, moved.mask_visib, as_fitted=True)
+    (posed,) = silhouettes(view)
+    whole = view.camera.image
     assert seen_past.count > 100
     assert np.array_equal(seen_past.over(whole), posed.over(whole) & ~moved.mask_visib.over(whole))
 

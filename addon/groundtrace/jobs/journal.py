@@ -63,13 +63,13 @@ class Change:
         return staged
 
     def staging_dir(self, folder: Path) -> Path:
-        """Where to write files for `folder` before their names are known. `stage_workbench` takes them."""
-        bench = self._staging / folder.relative_to(self.root)
-        bench.mkdir(parents=True, exist_ok=True)
-        return bench
+        """Where to write files for `folder` before their names are known. `stage_all_in` takes them."""
+        staged = self._staging / folder.relative_to(self.root)
+        staged.mkdir(parents=True, exist_ok=True)
+        return staged
 
-    def stage_workbench(self, folder: Path) -> None:
-        """Stages each file of the workbench on its own, so that the folder keeps its other files."""
+    def stage_all_in(self, folder: Path) -> None:
+        """Stages each file of `staging_dir` on its own, so that the folder keeps its other files."""
         for name in list_names(self.staging_dir(folder)):
             self.stage(folder / name)
 

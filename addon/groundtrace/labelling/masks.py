@@ -85,10 +85,11 @@ def depths_alone(
     """Each instance's planar depth over a box of the image, as if nothing hid it. NaN where it is not."""
     return [
         (
-            drawn.box,
-            profile.near_m / np.where(drawn.inverse_depth > 0, drawn.inverse_depth.astype(float), np.nan),
+            rasterized.box,
+            profile.near_m
+            / np.where(rasterized.inverse_depth > 0, rasterized.inverse_depth.astype(float), np.nan),
         )
-        for drawn in render_silhouettes(instances, camera, profile)
+        for rasterized in render_silhouettes(instances, camera, profile)
     ]
 
 
@@ -155,9 +156,9 @@ def masks_of_silhouettes(
 def masks_from_identity(
     instances: Sequence[PosedMesh], camera: Camera, depth_m: Floats, profile: Profile, seen: Sequence[Mask]
 ) -> list[InstanceMasks]:
-    """Takes the visible masks that the renderer recorded, and draws only what is hidden.
+    """Takes the visible masks that the renderer recorded, and rasterizes only what is occluded.
 
-    A rasterizer and a ray tracer disagree on a few edge pixels. The renderer's word stands for those:
+    A rasterizer and a ray tracer disagree on a few edge pixels. The renderer decides those:
     a pixel that it gave the instance is covered, and one at which it saw past the instance is not.
     """
     results = []

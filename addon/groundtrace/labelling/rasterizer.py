@@ -1,4 +1,4 @@
-"""Draws the depth of many instances, each alone and cropped, with one read-back for all of them."""
+"""Rasterizes the depth of many instances, each alone and cropped, with one read-back for all of them."""
 
 import ctypes
 import threading
@@ -292,14 +292,14 @@ def draw_through_lens(
     for instance in instances:
         covered, _ = footprint(instance.mesh_m, instance.camera_from_model, outer, outer.image)
         boxes.append(_behind_lens(covered, outer, camera) & window)
-    drawn = [np.zeros(box.shape, dtype=np.float32) for box in boxes]
+    rasterized = [np.zeros(box.shape, dtype=np.float32) for box in boxes]
 
     cut_off = [k for k, box in enumerate(boxes) if box.area > (box & camera.image).area]
     in_image = [k for k, box in enumerate(boxes) if (box & camera.image).area]
     for pinhole, area, chosen in ((outer, window, cut_off), (label_pinhole(camera), camera.image, in_image)):
         for k in chosen:
             if (part := boxes[k] & area).area:
-                drawn[k][part.within(boxes[k])] = 0  # the finer pass has the last word inside the image
+                rasterized[k][part.within(boxes[k])] = 0  # inside the image, the finer pass decides
         for patch in rasterizer.draw([instances[k] for k in chosen], pinhole, pinhole.image, profile):
             k = chosen[patch.instance]
             part = _behind_lens(patch.box, pinhole, camera) & boxes[k] & area
@@ -308,9 +308,9 @@ def draw_through_lens(
             columns, rows = pinhole_places(camera, pinhole, part)
             # Whole numbers come off exactly, so this finds the pixel that the renderer's remap finds.
             sampled = sample_inverse_depth(patch.inverse_depth, columns - patch.box.x0, rows - patch.box.y0)
-            region = drawn[k][part.within(boxes[k])]
+            region = rasterized[k][part.within(boxes[k])]
             np.maximum(region, sampled, out=region)
-    return ((k, box, drawn[k]) for k, box in enumerate(boxes) if box.area)
+    return ((k, box, rasterized[k]) for k, box in enumerate(boxes) if box.area)
 
 
 def _behind_lens(box: Box, pinhole: Camera, camera: Camera) -> Box:

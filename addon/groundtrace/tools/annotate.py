@@ -97,9 +97,9 @@ def annotate(
         counts = {stream: _read_through(source, stream) for stream in streams}
         with open_pool(workers, sum(counts.values()), image_px=sampled_image_px(found.root)) as pool:
             # Every worker gets a task, so that all start up and read the meshes now, side by side.
-            examined = list(islice(cycle(streams), max(len(streams), pool.size)))
-            verdicts = pool.map(_examine, [(source, stream, options) for stream in examined])
-            examinations = dict(zip(examined, verdicts, strict=True))
+            prechecked = list(islice(cycle(streams), max(len(streams), pool.size)))
+            verdicts = pool.map(_precheck, [(source, stream, options) for stream in prechecked])
+            prechecks = dict(zip(prechecked, verdicts, strict=True))
             counter = Counter(progress, "Labelling", sum(counts.values()))
             annotating = _AnnotateJob(options, in_place, pool, counter, result)
             is_resumed = False
@@ -116,7 +116,7 @@ def annotate(
                 with editor.change(name, inputs) as change:
                     for stream in sensors:
                         reader = source.for_scene(Scene(stream))
-                        drops[stream] = annotating.stage(reader, examinations[stream], change)
+                        drops[stream] = annotating.stage(reader, prechecks[stream], change)
                 result.notes += sensor_disagreement(found, drops)
             if not is_resumed:
                 annotating.require_labels(found.scope)
@@ -126,7 +126,7 @@ def annotate(
 
 
 def _read_through(source: Source, stream: Stream) -> int:
-    """Meets any fault in the JSON before the first image is drawn. Returns the number of images."""
+    """Meets any fault in the JSON before the first image is labelled. Returns the number of images."""
     scene = Scene(stream)
     reader = source.for_scene(scene)
     for image_id in scene.gt:
@@ -144,7 +144,7 @@ class _ScenePrecheck(NamedTuple):
     """By image id."""
 
 
-def _examine(task: tuple[Source, Stream, AnnotateOptions]) -> _ScenePrecheck:
+def _precheck(task: tuple[Source, Stream, AnnotateOptions]) -> _ScenePrecheck:
     """Refuses a scene with wrong units, or with a wrong convention in any of its images."""
     source, stream, options = task
     reader = source.for_scene(Scene(stream))
@@ -168,12 +168,12 @@ class _AnnotateJob:
     short_by_m: list[float] = field(default_factory=list)
     """The depth's offset at each instance so far whose mask it has erased."""
 
-    def stage(self, reader: SceneSource, examination: _ScenePrecheck, change: Change) -> dict[int, list[int]]:
+    def stage(self, reader: SceneSource, precheck: _ScenePrecheck, change: Change) -> dict[int, list[int]]:
         """Stages one sensor's new files. Returns the indices that were dropped, by image id."""
         scene = reader.scene
         stream = scene.stream
-        options = replace(self.options, delta_mm=examination.delta_mm)
-        self.result.notes += examination.notes
+        options = replace(self.options, delta_mm=precheck.delta_mm)
+        self.result.notes += precheck.notes
         full_masks = _fresh_folder(stream.mask_folder, change)
         visible_masks = _fresh_folder(stream.visible_folder, change)
         label = partial(label_checked, options, MaskFolders(full_masks, visible_masks, scene.mask_names))
@@ -185,7 +185,7 @@ class _AnnotateJob:
 
         wrong = {}
         disputed = []
-        tasks = ((reader.image(image_id), examination.old_labels[image_id]) for image_id in scene.gt)
+        tasks = ((reader.image(image_id), precheck.old_labels[image_id]) for image_id in scene.gt)
         visible_before = self.visible
         with write_scene(scene, change, "replace") as writer:
             for entries, reasons, is_disputed, short_by_m in self.pool.map(label, tasks):

@@ -1,4 +1,4 @@
-"""How `annotate` holds poses against the depth, so that it neither labels a mistake nor erases its traces."""
+"""How `annotate` verifies poses, so that it neither labels a mistake nor erases its traces."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from ..labelling.masks import Silhouette, masks_of_silhouettes, render_silhouett
 from ..labelling.options import PROFILES, LabelOptions, Profile
 from ..verification.depth_bias import erasing_offsets_m
 from ..verification.pose_scores import needs_full_check
-from .diagnose.causes import sample_of
+from .diagnose.causes import sample_images
 from .diagnose.flagged_images import FlaggedImages
 from .options import AnnotateOptions
 
@@ -102,7 +102,7 @@ def delta_for_small_parts(source: SceneSource, options: LabelOptions) -> tuple[f
         return options.delta_mm, []
 
     part = f"object {smallest} is only {sizes_mm[smallest]:.1f} mm across"
-    images = [source.image(image_id) for image_id in sample_of(scene)]
+    images = [source.image(image_id) for image_id in sample_images(scene)]
     may_tighten = options.profile == "exact" and options.delta_mm == LabelOptions().delta_mm
     fits = [fit for image in images for fit in fit_to_depth(image) if fit.distance_m] if may_tighten else []
     if fits and all(fit.is_exact for fit in fits):

@@ -62,7 +62,7 @@ class CheckOptions(ReadOptions):
     """The options of `check`.
 
     Args:
-        deep: Whether to decode every file and draw the models. This needs OpenGL.
+        deep: Whether to decode every file and render the models. This needs OpenGL.
         strict: Whether warnings count as errors.
         selection, models, model_unit, pose_unit: As for `open_dataset`.
 
@@ -73,7 +73,7 @@ class CheckOptions(ReadOptions):
         >>> options = groundtrace.CheckOptions(deep=True)
     """
 
-    deep: bool = option(False, "decode every file and draw the models, which is slower and needs OpenGL")
+    deep: bool = option(False, "decode every file and render the models, which is slower and needs OpenGL")
     strict: bool = option(False, "count warnings as errors")
 
 

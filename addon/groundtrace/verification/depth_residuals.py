@@ -1,7 +1,4 @@
-"""A depth image as evidence about poses: how far it can be trusted, and what it says of surface points.
-
-Nothing here draws, so it needs no OpenGL.
-"""
+"""A depth image with its tolerance, and its residuals at points on a surface. It needs no OpenGL."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -44,10 +41,10 @@ def surface_samples(mesh: Mesh, count: int) -> SurfaceSamples:
 
 
 class DepthResiduals(NamedTuple):
-    """What a depth image says of each probe."""
+    """One value for each surface sample."""
 
     residual_m: Floats
-    """How far behind the probe the depth lies. NaN out of view, in a hole, and on a grazing surface."""
+    """How far behind the sample the depth lies. NaN out of view, in a hole, and on a grazing surface."""
     facing: Floats
     """The normal's component along the ray, which turns a residual into a distance from the surface."""
     pixel: Ints
@@ -65,18 +62,18 @@ class DepthMap:
     has_holes: bool
     """Whether values are lost in small patches, as only a sensor's are."""
     is_exact: bool
-    """Whether poses are held to a renderer's precision, and not to a sensor's."""
+    """Whether poses are tested to a renderer's precision, and not to a sensor's."""
     stride: int = 1
     """Of a large image, `depth_m` and `camera` have only every so many rows and columns."""
     scale: float = 1.0
-    """A way to read the image otherwise than its files say. Only probes heed it."""
+    """A way to read the image otherwise than its files say. Only residuals use it."""
 
     @classmethod
     def of(cls, depth_m: Floats, camera: Camera, step_m: float) -> Self:
-        """Judges the image by itself, so that wrong poses cannot loosen the test that they are put to."""
+        """Estimates the noise from the image alone, so that wrong poses cannot loosen their own test."""
         stride = ceil(sqrt(depth_m.size / _MOST_PX))
         depth_m = np.ascontiguousarray(depth_m[::stride, ::stride])
-        camera = _thinned(camera, stride)
+        camera = _subsampled(camera, stride)
         rows = depth_m[:: max(1, camera.height // _ROWS_LOOKED_AT)]
         measured = rows > 0
         whole = measured[:, :-2] & measured[:, 1:-1] & measured[:, 2:]
@@ -96,7 +93,7 @@ class DepthMap:
 
     def read_with(self, camera: Camera, scale: float) -> Self:
         """The same pixels, if the whole image had this camera and its values were `scale` times as large."""
-        return replace(self, camera=_thinned(camera, self.stride), scale=scale)
+        return replace(self, camera=_subsampled(camera, self.stride), scale=scale)
 
     def pixel_m(self, distance_m: Floats | float) -> Floats:
         """A pixel's width at this distance."""
@@ -114,19 +111,19 @@ class DepthMap:
             return exact_m
         return exact_m + self.bias_limit_m(distance_m) + tol.NOISE_DEVIATIONS * self.scale * self.noise_m
 
-    def residuals(self, probes: SurfaceSamples) -> DepthResiduals:
-        """Holds each probe's tangent plane against the depth of the nearest pixel."""
+    def residuals(self, samples: SurfaceSamples) -> DepthResiduals:
+        """Compares each sample's tangent plane with the depth of the nearest pixel."""
         camera = self.camera
-        u, v, in_view = self._project(probes.points)
+        u, v, in_view = self._project(samples.points)
         column = np.rint(u)
         row = np.rint(v)
         pixel = (row * camera.width + column).astype(np.intp)
         measured_m = self.scale * self.depth_m.take(pixel)
 
-        height_m = np.einsum("...i,...i->...", probes.points, probes.normals)
-        facing = height_m / np.maximum(probes.points[..., 2], _TINY)
-        facing += probes.normals[..., 0] * (column - u) / camera.fx
-        facing += probes.normals[..., 1] * (row - v) / camera.fy
+        height_m = np.einsum("...i,...i->...", samples.points, samples.normals)
+        facing = height_m / np.maximum(samples.points[..., 2], _TINY)
+        facing += samples.normals[..., 0] * (column - u) / camera.fx
+        facing += samples.normals[..., 1] * (row - v) / camera.fy
         usable = in_view & (measured_m > 0) & (np.abs(facing) > tol.GRAZING_COSINE)
         return DepthResiduals(measured_m - height_m / np.where(usable, facing, np.nan), facing, pixel)
 
@@ -154,7 +151,7 @@ class DepthMap:
         return u * in_view, v * in_view, in_view
 
 
-def _thinned(camera: Camera, stride: int) -> Camera:
+def _subsampled(camera: Camera, stride: int) -> Camera:
     """The camera whose pixel (u, v) is this one's (stride * u, stride * v)."""
     if stride == 1:
         return camera

@@ -1,4 +1,4 @@
-"""Sends meshes that exist only in memory to the processes that draw them."""
+"""Sends meshes that exist only in memory to the processes that rasterize them."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -27,30 +27,30 @@ class CachedMesh:
 
 
 @lru_cache(maxsize=256)
-def _load_m(shipped: CachedMesh) -> Mesh:
-    with np.load(shipped.path) as arrays:
+def _load_m(cached: CachedMesh) -> Mesh:
+    with np.load(cached.path) as arrays:
         return Mesh(arrays["vertices"], arrays["faces"])
 
 
 class MeshCache:
-    """Keeps shapes in a folder, which must last until they have been drawn."""
+    """Keeps shapes in a folder, which must last until they have been rasterized."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._shipped: dict[Mesh, CachedMesh] = {}
+        self._cached: dict[Mesh, CachedMesh] = {}
 
-    def ship(self, mesh_m: Mesh) -> CachedMesh:
-        if mesh_m not in self._shipped:
+    def add(self, mesh_m: Mesh) -> CachedMesh:
+        if mesh_m not in self._cached:
             digest = hashlib.sha256(mesh_m.vertices.tobytes() + mesh_m.faces.tobytes()).hexdigest()
             path = self._folder / f"{digest}.npz"
             np.savez(path, vertices=mesh_m.vertices, faces=mesh_m.faces)
-            self._shipped[mesh_m] = CachedMesh(digest, path)
-        return self._shipped[mesh_m]
+            self._cached[mesh_m] = CachedMesh(digest, path)
+        return self._cached[mesh_m]
 
 
 @dataclass(frozen=True)
 class FrameToRasterize:
-    """All that another process needs to draw one frame's instances."""
+    """All that another process needs to rasterize one frame's instances."""
 
     camera: Camera
     meshes: list[CachedMesh]
@@ -62,11 +62,11 @@ class FrameToRasterize:
         return [PosedMesh(mesh.load_m(), pose) for mesh, pose in pairs]
 
 
-def draw_against_depth(task: tuple[FrameToRasterize, Floats]) -> DepthAgreement:
+def verify_with_depth(task: tuple[FrameToRasterize, Floats]) -> DepthAgreement:
     frame, depth_m = task
     return agree_with_depth(frame.posed_meshes(), frame.camera, depth_m, frame.unrendered)
 
 
-def draw_against_passes(task: tuple[FrameToRasterize, RenderPasses]) -> PassAgreement:
+def verify_with_passes(task: tuple[FrameToRasterize, RenderPasses]) -> PassAgreement:
     frame, passes = task
     return agree_with_passes(frame.posed_meshes(), frame.camera, passes, frame.unrendered)

@@ -1,7 +1,7 @@
-"""Whether a depth image bears each pose out.
+"""The full test of each pose against a depth image, pixel by pixel.
 
 A pose is wrong if the camera sees past its model. Something in front of a model proves nothing, as it may be
-an occluder that has no label. Then the pose is wrong only if the model fits that very thing a little way off.
+an occluder that has no label. Then the pose is wrong only if the model fits that surface a little way off.
 In a pile of alike parts it also fits some neighbour, and that says nothing of a pose that others hide.
 """
 
@@ -22,7 +22,7 @@ _MOST_SAMPLES = 400  # of a surface's residuals, for a median
 
 @dataclass(frozen=True)
 class DepthFit:
-    """What a depth image says of one instance's pose."""
+    """How one instance's pose fits a depth image."""
 
     verdict: Literal["fits", "wrong", "untested"] = "untested"
     """A pose is untested if it is out of view, hidden, or where the depth has no value."""
@@ -34,9 +34,9 @@ class DepthFit:
     """How far behind the model the depth lies, as a median. It is negative in front."""
     distance_m: float | None = None
     is_exact: bool = False
-    """Whether it was held to a renderer's precision, and not to a sensor's."""
+    """Whether it was tested to a renderer's precision, and not to a sensor's."""
     better_pose: Floats | None = None
-    """A `camera_from_model` nearby that the depth bears out, if one was found."""
+    """A `camera_from_model` nearby that fits the depth, if one was found."""
 
 
 def fit_surfaces(surfaces: Sequence[RenderedSurface]) -> list[DepthFit]:
@@ -71,7 +71,7 @@ def _is_exact(surfaces: Sequence[RenderedSurface]) -> bool:
     for surface in surfaces:
         tolerance_m = exact.tolerance_m(surface.distance_m)
         limit_m = depth.bias_limit_m(surface.distance_m)
-        residuals_m = _thinned(surface.residual_m[surface.residual_m > -limit_m])
+        residuals_m = _subsampled(surface.residual_m[surface.residual_m > -limit_m])
         if len(residuals_m) < tol.FEWEST_PX:
             continue
         precise += bool(np.mean(np.abs(residuals_m) <= tolerance_m) >= tol.EXACT_SHARE)
@@ -101,10 +101,10 @@ def _fit(surface: RenderedSurface, claims: Ints) -> DepthFit:
     fit = DepthFit(distance_m=surface.distance_m, is_exact=is_exact)
     if len(unhidden_m) >= tol.FEWEST_PX:
         share = float(np.mean(unhidden_m <= margin_m))
-        fit = replace(fit, verdict="fits", share=share, offset_m=_median(_thinned(unhidden_m)))
+        fit = replace(fit, verdict="fits", share=share, offset_m=_median(_subsampled(unhidden_m)))
 
     if is_seen_past(surface):
-        past_mm = 1000 * _median(_thinned(unhidden_m[unhidden_m > margin_m]))
+        past_mm = 1000 * _median(_subsampled(unhidden_m[unhidden_m > margin_m]))
         reason = f"the depth lies {past_mm:.0f} mm behind the posed model"
         reason += f" in {surface.past_px / compared_px:.1%} of its pixels"
         return replace(fit, verdict="wrong", reason=reason, share=fit.share or 0.0)
@@ -133,11 +133,11 @@ def _deserves_search(surface: RenderedSurface, taken: Bools, limits: tol.PoseLim
 
 def _better_surface(surface: RenderedSurface, taken: Bools, limits: tol.PoseLimits) -> RenderedSurface | None:
     """The model at another pose nearby, if there it fits more of the depth and ends where that does."""
-    probes, beside = surface.probes()
-    if len(probes.points) < tol.FEWEST_PX:
+    samples, beside = surface.surface_samples()
+    if len(samples.points) < tol.FEWEST_PX:
         return None
     before = np.count_nonzero(surface.agrees_on_any_grid & ~taken[surface.here])
-    for motion in better_motions(surface.depth, probes, beside, taken):
+    for motion in better_motions(surface.depth, samples, beside, taken):
         posed = PosedMesh(surface.posed.mesh_m, motion @ surface.posed.camera_from_model)
         (moved,) = render_surfaces([posed], surface.depth)
         others = taken[moved.here]
@@ -150,7 +150,7 @@ def _better_surface(surface: RenderedSurface, taken: Bools, limits: tol.PoseLimi
         allowed_px = max(limits.past_share, tol.ROUGH_PAST_SHARE) * np.count_nonzero(moved.compared)
         allowed_loose = max(limits.loose_share, tol.ROUGH_LOOSE_SHARE)
         if moved.past_px <= allowed_px and moved.loose_share(others) <= allowed_loose:
-            moved_m = np.linalg.norm(transform(motion, probes.points) - probes.points, axis=1).max()
+            moved_m = np.linalg.norm(transform(motion, samples.points) - samples.points, axis=1).max()
             same_m = max(surface.slack_m, tol.SAME_POSE_PX * float(surface.depth.pixel_m(surface.distance_m)))
             return moved if moved_m > same_m else None
     return None
@@ -159,7 +159,7 @@ def _better_surface(surface: RenderedSurface, taken: Bools, limits: tol.PoseLimi
 def _is_hidden_by_others(
     surface: RenderedSurface, moved: RenderedSurface, taken: Bools, limits: tol.PoseLimits
 ) -> bool:
-    """Whether a pose is hidden, and by other things than the model at the pose that it was moved to."""
+    """Whether a pose is occluded, and by something else than the model at the pose that it was moved to."""
     compared_px = np.count_nonzero(surface.compared)
     seen_px = np.count_nonzero(surface.agrees & ~taken[surface.here])
     if seen_px >= max(tol.FEWEST_PX, tol.BY_CHANCE_SHARE * compared_px):
@@ -181,12 +181,12 @@ def _misplaced(fit: DepthFit, surface: RenderedSurface, better: RenderedSurface)
         verdict="wrong",
         reason=f"the depth shows the model {away_mm:.0f} mm away and turned by {turn_deg:.0f} degrees",
         share=min(1.0, np.count_nonzero(surface.agrees) / np.count_nonzero(better.agrees)),
-        offset_m=_median(_thinned(surface.residual_m[surface.compared])),
+        offset_m=_median(_subsampled(surface.residual_m[surface.compared])),
         better_pose=found,
     )
 
 
-def _thinned(values: Floats) -> Floats:
+def _subsampled(values: Floats) -> Floats:
     return values[:: 1 + len(values) // _MOST_SAMPLES]
 
 

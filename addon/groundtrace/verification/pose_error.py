@@ -89,7 +89,7 @@ def _is_suspect(surface: RenderedSurface, fit: DepthFit) -> bool:
         return True
 
     # A right pose that is partly hidden gets here too. One coarse search is a tenth of a refinement.
-    samples, beside = surface.probes()
+    samples, beside = surface.surface_samples()
     if len(samples.points) < FEWEST_PX:
         return False
     search = for_fitting(depth), samples, beside, np.zeros(depth.depth_m.shape, dtype=bool)

@@ -101,7 +101,7 @@ def pose_at_point(mesh_m: Mesh, point_m: Floats, view: DepthView) -> Floats | No
         surface = PoseInView.render(mesh_m, start, view).surface
         if min(surface.box.shape) < 2:
             continue
-        samples, beside = surface.probes()
+        samples, beside = surface.surface_samples()
         if len(samples.points) < _FEWEST_SAMPLES:
             continue
         # People click near the middle of what they see, which for a ring is not the middle of its box.

@@ -150,7 +150,7 @@ class PoseInView:
         """The share of the outline beyond which the depth goes on as the model's surface would."""
         if min(self.surface.box.shape) < 2:
             return 0.0
-        beside = self.surface.probes()[1]
+        beside = self.surface.surface_samples()[1]
         fitting = _fitting(self.view.depth, beside.moved(np.eye(4)[None]), self.view.taken)[0]
         return float(fitting) / max(len(beside.points), 1)
 
@@ -219,7 +219,7 @@ def refine_pose(
 def _search(start: PoseInView, world_from_model: Floats) -> list[Floats]:
     """Rough poses to polish: where the best motions lead, or else the pose itself."""
     view = start.view
-    samples, beside = start.surface.probes()
+    samples, beside = start.surface.surface_samples()
     if len(samples.points) < _LEAST_GAIN:
         return []
     motions = list(better_motions(view.depth, samples, beside, view.taken))[

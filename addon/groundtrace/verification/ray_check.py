@@ -73,7 +73,7 @@ def explains_depth(
     slack_rad = np.sqrt(2) * slack_px / min(abs(camera.fx), abs(camera.fy))
     farthest_m = depths_m * (1 + tolerance)
     ray, corners = _triangles_near_rays(instances, rays, farthest_m, owners, slack_rad)
-    in_box = _boxes_hold(corners, camera, pixels[ray], slack_px)
+    in_box = _boxes_contain(corners, camera, pixels[ray], slack_px)
     ray = ray[in_box]
     corners = corners[:, in_box]
 
@@ -154,11 +154,11 @@ def _sphere_tests(
     return tests
 
 
-def _boxes_hold(corners: Floats, camera: Camera, pixels: Floats, slack_px: float) -> Bools:
+def _boxes_contain(corners: Floats, camera: Camera, pixels: Floats, slack_px: float) -> Bools:
     """Whether the box around each of (3, M, 3) triangles holds its one of (M, 2) pixels."""
     projected = camera.project(corners)
-    holds = (projected.min(axis=0) - slack_px <= pixels) & (pixels <= projected.max(axis=0) + slack_px)
-    return holds.all(axis=1) | (corners[..., 2] <= 0).any(axis=0)  # such a triangle may cover any pixel
+    contains = (projected.min(axis=0) - slack_px <= pixels) & (pixels <= projected.max(axis=0) + slack_px)
+    return contains.all(axis=1) | (corners[..., 2] <= 0).any(axis=0)  # such a triangle may cover any pixel
 
 
 def _intersect(corners: Floats, rays: Floats, camera: Camera, slack_px: float) -> tuple[Floats, ...]:

@@ -1,7 +1,7 @@
-"""Holds our drawing of posed models against what a ray tracer saw of the same scene.
+"""Compares rasterized, posed models with a ray tracer's depth and object index of the same scene.
 
 Its depth is exact, so a model is visible just where its surface has that depth, and needs no tolerance of
-millimetres. Whatever the drawing does not explain is counted, for the caller to look into or to refuse.
+millimetres. What the models do not explain is counted, for the caller to look into or to refuse.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,7 +19,7 @@ from ..labelling.rasterizer import PosedMesh
 from . import tolerances as tol
 
 _EXACT = PROFILES["exact"]
-_PROBES_FOR_AN_INSTANCE = 4
+_OCCLUDER_SAMPLES = 4
 _SIDES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 _SIDES_AND_CORNERS = (*_SIDES, (-1, -1), (-1, 1), (1, -1), (1, 1))
 
@@ -53,7 +53,7 @@ class _SilhouetteFit:
     covered: Bools
     agrees: Bools
     inverse_depth_error: Floats
-    """The render's closeness less the drawing's: positive where the render has something nearer."""
+    """The render's inverse depth less the model's: positive where the render has something nearer."""
 
     @property
     def seen_past(self) -> Bools:
@@ -65,8 +65,8 @@ def agree_with_depth(
 ) -> DepthAgreement:
     """Finds what each instance shows, from (H, W) `depth_m` with `inf` or 0 where it has no surface."""
     silhouettes = render_silhouettes(instances, camera, _EXACT)
-    seen = _closeness_of(depth_m)
-    comparisons = [_compare(silhouette, seen, camera) for silhouette in silhouettes]
+    rendered = _inverse_depth_of(depth_m)
+    comparisons = [_compare(silhouette, rendered, camera) for silhouette in silhouettes]
     identity = np.zeros(camera.image.shape, dtype=np.int32)
     least_error = np.full(camera.image.shape, np.inf, dtype=np.float32)
     is_doubtful = False
@@ -96,7 +96,7 @@ def agree_with_depth(
             is_doubtful |= np.count_nonzero(seen_past) > _flipped_px(box)
             full = comparison.covered & ~seen_past
             occluders_m.append(_sample_points(full & unowned, box, camera, depth_m))
-        masks.append(_masks_of(silhouette, full, owners == index + 1, seen, camera))
+        masks.append(_masks_of(silhouette, full, owners == index + 1, rendered, camera))
     return DepthAgreement(masks, bool(is_doubtful), np.concatenate(occluders_m))
 
 
@@ -105,19 +105,19 @@ def agree_with_passes(
 ) -> PassAgreement:
     """Takes what each instance shows from the renderer's object index, and tests its model against that."""
     silhouettes = render_silhouettes(instances, camera, _EXACT)
-    seen = _closeness_of(passes.depth_m)
-    identity = _settle_shared_indices(silhouettes, camera, passes, seen, unrendered)
+    rendered = _inverse_depth_of(passes.depth_m)
+    identity = _settle_shared_indices(silhouettes, camera, passes, rendered, unrendered)
     agreement = PassAgreement([], {}, {})
     for index, visible_mask in enumerate(split_identity(identity, len(instances))):
         silhouette = silhouettes[index]
         silhouette.widen(visible_mask.box)
-        comparison = _compare(silhouette, seen, camera)
+        comparison = _compare(silhouette, rendered, camera)
         visible = visible_mask.over(silhouette.box)
         full = comparison.covered | visible
         if index not in unrendered:
             with np.errstate(divide="ignore", invalid="ignore"):
-                drawn_m = _EXACT.near_m / silhouette.inverse_depth
-                behind_m = passes.depth_m[silhouette.box.within(camera.image)] - drawn_m
+                model_m = _EXACT.near_m / silhouette.inverse_depth
+                behind_m = passes.depth_m[silhouette.box.within(camera.image)] - model_m
             tolerance_m = tol.ASTRAY_SHARE_OF_DIAGONAL * instances[index].mesh_m.diagonal
             allowed_px = _flipped_px(silhouette.box) + tol.ASTRAY_SHARE_OF_PIXELS * visible_mask.count
             seen_past = comparison.seen_past
@@ -127,17 +127,17 @@ def agree_with_passes(
                 agreement.astray_px[index] = int(astray_px)
             if missing_px > allowed_px:
                 agreement.missing_px[index] = int(missing_px)
-            else:  # the renderer's word stands for the few pixels of the outline
+            else:  # the renderer decides the few pixels of the outline
                 full &= visible | ~seen_past
-        agreement.masks.append(_masks_of(silhouette, full, visible, seen, camera))
+        agreement.masks.append(_masks_of(silhouette, full, visible, rendered, camera))
     return agreement
 
 
 def trust_passes(passes: RenderPasses, count: int) -> PassAgreement:
-    """The visible masks of `count` instances, with nothing drawn: they stand for the full masks too."""
-    seen = split_identity(passes.index, count)
+    """The visible masks of `count` instances, without rasterizing: they stand for the full masks too."""
+    rendered = split_identity(passes.index, count)
     return PassAgreement(
-        [InstanceMasks(mask, mask, mask.box, mask.count, mask.count) for mask in seen], {}, {}
+        [InstanceMasks(mask, mask, mask.box, mask.count, mask.count) for mask in rendered], {}, {}
     )
 
 
@@ -149,7 +149,7 @@ def identity_of(masks: Sequence[InstanceMasks], camera: Camera) -> Ints:
     return identity
 
 
-def _closeness_of(depth_m: Floats) -> Floats:
+def _inverse_depth_of(depth_m: Floats) -> Floats:
     inverse_depth = np.zeros(depth_m.shape, dtype=np.float32)
     return np.divide(np.float32(_EXACT.near_m), depth_m, out=inverse_depth, where=depth_m > 0)
 
@@ -159,32 +159,32 @@ def _flipped_px(box: Box) -> float:
     return tol.FLIPPED_PX + tol.FLIPPED_SHARE_OF_OUTLINE * 2 * sum(box.shape)
 
 
-def _compare(silhouette: Silhouette, seen: Floats, camera: Camera) -> _SilhouetteFit:
-    drawn = silhouette.inverse_depth
-    covered = drawn > 0
-    inverse_depth_error = seen[silhouette.box.within(camera.image)] - drawn
+def _compare(silhouette: Silhouette, rendered: Floats, camera: Camera) -> _SilhouetteFit:
+    rasterized = silhouette.inverse_depth
+    covered = rasterized > 0
+    inverse_depth_error = rendered[silhouette.box.within(camera.image)] - rasterized
     error = np.abs(inverse_depth_error)
-    agrees = error < tol.SAME_SURFACE * drawn
+    agrees = error < tol.SAME_SURFACE * rasterized
     differs = covered & ~agrees
     if not differs.any():
         return _SilhouetteFit(covered, agrees, inverse_depth_error)
 
-    near = _places(differs & (error < tol.LARGEST_SNAP_ERROR * drawn))
-    around = _around(drawn, near, _SIDES)
-    steps = np.where(around > 0, np.abs(around - drawn[near]), np.nan)
+    near = _places(differs & (error < tol.LARGEST_SNAP_ERROR * rasterized))
+    around = _around(rasterized, near, _SIDES)
+    steps = np.where(around > 0, np.abs(around - rasterized[near]), np.nan)
     # Of two opposite neighbours, the one that differs more may lie across an edge.
     slope = np.nansum([np.fmin(steps[0], steps[1]), np.fmin(steps[2], steps[3])], axis=0)
-    agrees[near] = error[near] < tol.SAME_SURFACE * drawn[near] + tol.SNAP_PX * slope
+    agrees[near] = error[near] < tol.SAME_SURFACE * rasterized[near] + tol.SNAP_PX * slope
 
     # Where a model hides a part of itself, a flipped pixel of that inner outline still shows the model.
     enclosed = np.zeros_like(agrees)
     enclosed[1:-1, 1:-1] = agrees[:-2, 1:-1] & agrees[2:, 1:-1] & agrees[1:-1, :-2] & agrees[1:-1, 2:]
     lone = _places(enclosed & covered & ~agrees)
-    nearest_around = _around(drawn, lone, _SIDES_AND_CORNERS).max(axis=0)
+    nearest_around = _around(rasterized, lone, _SIDES_AND_CORNERS).max(axis=0)
     pixel_width = nearest_around / camera.fx
-    is_at_inner_outline = nearest_around - drawn[lone] > tol.INNER_OUTLINE_STEP_PX * pixel_width
+    is_at_inner_outline = nearest_around - rasterized[lone] > tol.INNER_OUTLINE_STEP_PX * pixel_width
     is_on_nearer_side = (
-        np.abs(drawn[lone] + inverse_depth_error[lone] - nearest_around)
+        np.abs(rasterized[lone] + inverse_depth_error[lone] - nearest_around)
         < tol.INNER_OUTLINE_STEP_PX * pixel_width
     )
     agrees[lone] = (inverse_depth_error[lone] < 0) | (is_at_inner_outline & is_on_nearer_side)
@@ -209,7 +209,7 @@ def _sample_points(pixels: Bools, box: Box, camera: Camera, depth_m: Floats) -> 
     places = np.flatnonzero(pixels)
     if len(places) <= _flipped_px(box):
         return np.empty((0, 3))
-    shares = (np.arange(_PROBES_FOR_AN_INSTANCE) + 0.5) / _PROBES_FOR_AN_INSTANCE
+    shares = (np.arange(_OCCLUDER_SAMPLES) + 0.5) / _OCCLUDER_SAMPLES
     rows, columns = np.divmod(places[(shares * len(places)).astype(int)], pixels.shape[1])
     rows += box.y0
     columns += box.x0
@@ -217,12 +217,12 @@ def _sample_points(pixels: Bools, box: Box, camera: Camera, depth_m: Floats) -> 
 
 
 def _masks_of(
-    silhouette: Silhouette, full: Bools, visible: Bools, seen: Floats, camera: Camera
+    silhouette: Silhouette, full: Bools, visible: Bools, rendered: Floats, camera: Camera
 ) -> InstanceMasks:
     box = silhouette.box
     full_mask = Mask.of(full, box)
     is_whole = np.count_nonzero(visible) == full_mask.count
-    valid_count = int(np.count_nonzero(full & (seen[box.within(camera.image)] > 0)))
+    valid_count = int(np.count_nonzero(full & (rendered[box.within(camera.image)] > 0)))
     return silhouette.masks(full_mask, full_mask if is_whole else Mask.of(visible, box), valid_count)
 
 
@@ -230,7 +230,7 @@ def _settle_shared_indices(
     silhouettes: Sequence[Silhouette],
     camera: Camera,
     passes: RenderPasses,
-    seen: Floats,
+    rendered: Floats,
     unrendered: Collection[int],
 ) -> Ints:
     """Gives a pixel whose index several instances share to the one whose surface lies at its depth."""
@@ -240,7 +240,7 @@ def _settle_shared_indices(
         candidates = [value for value in identities if value > 0 and value - 1 not in unrendered]
         for value in candidates:
             here = silhouettes[value - 1].box.within(camera.image)
-            fits = unsettled[here] & _compare(silhouettes[value - 1], seen, camera).agrees
+            fits = unsettled[here] & _compare(silhouettes[value - 1], rendered, camera).agrees
             identity[here][fits] = value
             unsettled[here] &= ~fits
         if candidates and 0 not in identities:

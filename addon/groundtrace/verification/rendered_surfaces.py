@@ -1,4 +1,4 @@
-"""A posed model's surface as the camera would see it alone, held pixel by pixel against a depth image."""
+"""A posed model's surface as the camera would see it alone, compared pixel by pixel with a depth image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from .depth_residuals import DepthMap, SurfaceSamples
 
 _EXACT = PROFILES["exact"]
 _RIM_PX = 3  # around a surface, enough to see whether the depth runs on beyond it
-_MOST_PROBES = 96
+_MOST_SAMPLES = 96
 _BESIDE_PX = 5  # from a pixel just inside the outline to one that is clearly beyond it
 
 
@@ -115,7 +115,7 @@ class RenderedSurface:
             loose += int(np.count_nonzero(is_smooth & ~is_shared))
         return loose / max(border, 1)
 
-    def probes(self) -> tuple[SurfaceSamples, SurfaceSamples]:
+    def surface_samples(self) -> tuple[SurfaceSamples, SurfaceSamples]:
         """Points on the surface, and points just beyond its outline, on the planes that it ends with."""
         down, across = np.gradient(self.model_m.astype(float))
         rows, columns = np.nonzero(np.isfinite(down + across + self.model_m))
@@ -129,11 +129,11 @@ class RenderedSurface:
             at_edge[:, :2] += _BESIDE_PX * np.array([x, y])
             at_edge[:, 2] += _BESIDE_PX * (at_edge[:, 3:] @ [x, y])
             beside.append(at_edge)
-        return self._probes_at(samples), self._probes_at(np.concatenate(beside))
+        return self._samples_at(samples), self._samples_at(np.concatenate(beside))
 
-    def _probes_at(self, samples: Floats) -> SurfaceSamples:
+    def _samples_at(self, samples: Floats) -> SurfaceSamples:
         """Each sample is a column and a row of `box`, a depth, and its slopes across and down."""
-        samples = np.random.default_rng(0).choice(samples, min(len(samples), _MOST_PROBES), replace=False)
+        samples = np.random.default_rng(0).choice(samples, min(len(samples), _MOST_SAMPLES), replace=False)
         camera = self.depth.camera
         pixels = samples[:, :2] + self.box[:2]
         rays = camera.rays(pixels)

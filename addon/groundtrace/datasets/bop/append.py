@@ -92,7 +92,7 @@ def _append_to_chunk(
             writer.add(entries)
             renderer = entries.renderer
     for folder in folders:
-        change.stage_workbench(folder)
+        change.stage_all_in(folder)
 
     facts: dict[str, Any] = {
         "images": [frames[0].image.image_id, frames[-1].image.image_id],

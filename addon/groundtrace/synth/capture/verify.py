@@ -15,7 +15,7 @@ from ...core.poses import Floats, transform
 from ...core.render_passes import RenderPasses
 from ...jobs.pool import Pool
 from ...labelling.masks import InstanceMasks
-from ...verification.mesh_cache import FrameToRasterize, MeshCache, draw_against_depth, draw_against_passes
+from ...verification.mesh_cache import FrameToRasterize, MeshCache, verify_with_depth, verify_with_passes
 from ...verification.render_verification import DepthAgreement, PassAgreement, trust_passes
 from ..blender.overrides import pictured_layer
 from .depsgraph.frames import SCENERY, EvaluatedFrame
@@ -98,7 +98,7 @@ class Verifier:
             InputError: As `against_own_render`; or that depth is not of this scene, even to within `delta_m`.
         """
         plain = [place for place, reading in enumerate(self._readings) if _is_plain(reading)]
-        agreements = self._pool.map(draw_against_depth, ((self.drawings[k], depths_m[k]) for k in plain))
+        agreements = self._pool.map(verify_with_depth, ((self.drawings[k], depths_m[k]) for k in plain))
         frames: dict[int, VerifiedFrame] = {}
         scene = bpy.context.scene
         shown_frame = scene.frame_current
@@ -127,7 +127,7 @@ class Verifier:
             rendered = [renderer.render(self._readings[place].number) for place in places]
         drawings = [self.drawings[place] for place in places]
         try:
-            agreements = list(self._pool.map(draw_against_passes, zip(drawings, rendered, strict=True)))
+            agreements = list(self._pool.map(verify_with_passes, zip(drawings, rendered, strict=True)))
         except SetupError as error:
             if self._needs_opengl or any(passes.shared for passes in rendered):
                 raise
@@ -175,7 +175,7 @@ def _drawing_of(reading: EvaluatedFrame, shipper: MeshCache) -> FrameToRasterize
     camera_from_world = np.linalg.inv(reading.world_from_camera)
     return FrameToRasterize(
         reading.camera,
-        [shipper.ship(posed.require_mesh_m()) for posed in reading.targets],
+        [shipper.add(posed.require_mesh_m()) for posed in reading.targets],
         [camera_from_world @ posed.world_from_model for posed in reading.targets],
         frozenset(index for index, posed in enumerate(reading.targets) if not posed.is_rendered),
     )

@@ -1,4 +1,4 @@
-"""Checks one sensor's files in one BOP scene. It writes nothing, and draws nothing."""
+"""Checks one sensor's files in one BOP scene. It writes nothing, and needs no OpenGL."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ from ...datasets.bop.unit_check import UnitError
 from ..diagnose.causes import Cause, cause_behind_units, find_cause
 from ..diagnose.flagged_images import FlaggedImages
 from ..diagnose.image_size import may_be_resized
-from ..diagnose.reconcile import RENUMBERED, UnsettledError
+from ..diagnose.label_matching import RENUMBERED, UnsettledError
 from ..diagnose.scene_scan import JsonCheck, SceneScan
 from ..findings import CheckResult, Finding, finding
 
@@ -44,7 +44,7 @@ def relative(path: Path | str, root: Path) -> str:
 
 
 def from_error(error: InputError, root: Path, image: int | None = None) -> Finding:
-    """Words a refusal as a finding, so that the check can go on."""
+    """Turns an error into a finding, so that the check can go on."""
     if isinstance(error, UnitError):
         code = "wrong-units"
     else:
@@ -75,13 +75,13 @@ def check_stream(dataset: Source, stream: Stream, deep: bool) -> CheckResult:
             use_models = False
         except InputError:
             pass  # it comes up again, with its image
-        survey = SceneScan(source, MARGIN_PX, use_models=use_models)
-        scene_check = _SceneCheck(survey, deep, result)
+        scan = SceneScan(source, MARGIN_PX, use_models=use_models)
+        scene_check = _SceneCheck(scan, deep, result)
         scene_check.run()
-        if use_models and survey.can_project and (cause := cause or scene_check.cause()):
+        if use_models and scan.can_project and (cause := cause or scene_check.cause()):
             result.findings = with_cause(result.findings, cause, stream.root)
-        if not survey.can_project:
-            result.cover(unchecked=["the poses of cameras that are missing, or whose lens cannot be drawn"])
+        if not scan.can_project:
+            result.cover(unchecked=["the poses of cameras that are missing, or whose lens is not supported"])
     except InputError as error:
         result.findings.append(from_error(error, stream.root))
     return result
@@ -99,10 +99,10 @@ def with_cause(findings: list[Finding], cause: Cause, root: Path) -> list[Findin
 class _SceneCheck:
     """Adds one scene's findings to `result`."""
 
-    def __init__(self, survey: SceneScan, deep: bool, result: CheckResult) -> None:
-        self._survey = survey
-        self._scene = survey.scene
-        self._stream = survey.scene.stream
+    def __init__(self, scan: SceneScan, deep: bool, result: CheckResult) -> None:
+        self._scan = scan
+        self._scene = scan.scene
+        self._stream = scan.scene.stream
         self._deep = deep
         self._result = result
         self._gt = self._name(self._stream.gt_file)
@@ -110,7 +110,7 @@ class _SceneCheck:
         self._coco = self._name(self._stream.coco_file)
         self._unmatched_images = self._unsettled_images = 0
         self._obj_ids: set[int] = set()
-        self._suspects: list[int] = []
+        self._flagged_images: list[int] = []
         self._has_pose_in_view = False
 
     def _name(self, path: Path) -> str:
@@ -124,43 +124,43 @@ class _SceneCheck:
             self._result.images += 1
             findings += self._image_files(image_id)
             try:
-                findings += self._labels(self._survey.json_check(image_id))
+                findings += self._labels(self._scan.json_check(image_id))
             except InputError as error:
                 if str(error) not in reported:
                     findings.append(from_error(error, self._stream.root, image_id))
                 reported.add(str(error))
-        models = self._survey.source.models
+        models = self._scan.source.models
         if models.files:
             for obj_id in sorted(self._obj_ids - models.files.keys()):
                 path = self._name(models.folder / f"obj_{obj_id:06d}.ply")
                 findings.append(finding("missing-model", path, f"object {obj_id} has no model"))
-        if message := self._survey.broken_download(self._unmatched_images, self._unsettled_images):
+        if message := self._scan.broken_download(self._unmatched_images, self._unsettled_images):
             symptoms = ("index-drift", "cut-tail", "stale-coco")
             findings[:] = [found for found in findings if found.code not in symptoms]
             findings.append(finding("broken-download", self._name(self._stream.folder), message))
 
     def cause(self) -> Cause | None:
         """After `run`: a mistake that runs through the scene. Unless deep, only a doubt opens its depth."""
-        source = self._survey.source
+        source = self._scan.source
         with suppress(InputError):  # `run` has named what is damaged
             if self._deep or self._scene.awaits_labels:
-                return find_cause(source, self._suspects) or FlaggedImages.of(source).cause_without_labels(
+                return find_cause(source, self._flagged_images) or FlaggedImages.of(
                     source
-                )
+                ).cause_without_labels(source)
             if self._is_doubted() or not source.models.files:  # without meshes, only JSON is read
-                return find_cause(source, self._suspects)
+                return find_cause(source, self._flagged_images)
         return None
 
     def _is_doubted(self) -> bool:
         nothing_in_view = bool(self._obj_ids) and not self._has_pose_in_view
-        return bool(self._suspects) or nothing_in_view or may_be_resized(self._scene)
+        return bool(self._flagged_images) or nothing_in_view or may_be_resized(self._scene)
 
     def _scene_files(self) -> Iterator[Finding]:
         scene = self._scene
         stream = self._stream
-        survey = self._survey
-        if survey.lens_error:
-            yield finding("unsupported-camera", self._name(stream.camera_file), survey.lens_error.cause)
+        scan = self._scan
+        if scan.lens_error:
+            yield finding("unsupported-camera", self._name(stream.camera_file), scan.lens_error.cause)
         if len(scene.gt) and not stream.info_file.exists():
             has_masks = scene.full_masks.names or scene.visible_masks.names
             message = "the scene has none" if has_masks else "the scene was never labelled"
@@ -172,23 +172,23 @@ class _SceneCheck:
             ("missing-folder", stream.mask_folder, scene.full_masks.names or needs_no_masks),
             ("missing-folder", stream.visible_folder, scene.visible_masks.names or needs_no_masks),
             ("missing-optional", stream.depth_folder, scene.depths),
-            ("missing-optional", stream.coco_file, survey.coco),
+            ("missing-optional", stream.coco_file, scan.coco),
         ):
             if not is_there and len(scene.gt):
                 yield finding(code, self._name(path), "the scene has none")
-        for image_id in survey.poseless_images:
+        for image_id in scan.poseless_images:
             message = "the image has labels in other files, and no entry here"
             yield finding("missing-image-entry", self._gt, message, image_id)
-        for cache in survey.caches():
+        for cache in scan.caches():
             message = f"{cache} is a loader's cache, which may be older than the labels"
             yield finding("stale-cache", self._name(stream.folder), message)
         for folder in (scene.full_masks, scene.visible_masks):
             for name in folder.others:
                 if not name.endswith("_all.png"):
                     yield finding("stray-file", self._name(folder.path / name), "it is not a mask")
-        if survey.coco:
+        if scan.coco:
             real_names = {f"{stream.image_folder.name}/{name}" for name in scene.images.values()}
-            names = {image_id: entry.get("file_name") for image_id, entry in survey.coco.images.items()}
+            names = {image_id: entry.get("file_name") for image_id, entry in scan.coco.images.items()}
             if wrong := [i for i, name in names.items() if i in scene.images and name not in real_names]:
                 message = f"{len(wrong)} file names, such as {names[wrong[0]]}, lead to no image"
                 yield finding("coco-file-name", self._coco, message, wrong[0])
@@ -202,7 +202,7 @@ class _SceneCheck:
         for file in (self._scene.cameras, self._scene.info):
             if image_id not in file and file.path.exists():
                 yield finding("missing-image-entry", self._name(file.path), _NOT_LISTED, image_id)
-        if self._survey.coco and image_id not in self._survey.coco.images:
+        if self._scan.coco and image_id not in self._scan.coco.images:
             found = finding("missing-image-entry", self._coco, _NOT_LISTED, image_id)
             if self._stream.is_test:  # benchmarks list their targets only
                 found.severity = "warning"
@@ -220,7 +220,7 @@ class _SceneCheck:
         self._obj_ids.update(json_check.poses.obj_ids)
         self._has_pose_in_view = self._has_pose_in_view or not json_check.outside.all()
         if json_check.doubtful:
-            self._suspects.append(image_id)
+            self._flagged_images.append(image_id)
         yield from self._poses(json_check)
         if not json_check.counts_agree:
             counts = ", ".join(f"{number} {name}" for name, number in json_check.counts.items())
@@ -251,37 +251,39 @@ class _SceneCheck:
         """Reads an image's masks to say why its labels disagree."""
         image_id = json_check.image_id
         try:
-            reading = self._survey.read(json_check)
+            match = self._scan.read(json_check)
         except UnsettledError as unsettled:
             self._unsettled_images += 1
             yield from self._mask_files(json_check, set())
             yield from self._boxes(json_check)
             yield finding("unexplained-mismatch", self._gt, str(unsettled), image_id)
             return
-        self._unmatched_images += reading.mostly_unmatched
+        self._unmatched_images += match.mostly_unmatched
         explained: set[int] = set()  # the poses whose masks are absent for the cause that is reported
-        if image_id in self._scene.info and (cause := reading.cause()):
+        if image_id in self._scene.info and (cause := match.cause()):
             code, message = cause
-            explained.update(filter(reading.is_off_image, set(reading.poses) - reading.row.keys()))
+            explained.update(filter(match.is_off_image, set(match.poses) - match.row.keys()))
             yield from self._boxes(json_check)
             yield finding(code, self._info, message, image_id)
-        elif reading.masks_are_renumbered:
+        elif match.masks_are_renumbered:
             yield from self._boxes(json_check)
             yield finding("index-drift", self._gt, RENUMBERED, image_id)
-        if not reading.masks_are_renumbered:
+        if not match.masks_are_renumbered:
             yield from self._mask_files(json_check, explained)
-        if self._survey.coco and image_id in self._survey.coco.images and not reading.coco_is_right:
-            seen = sum(bool(reading.is_seen(pose)) for pose in reading.poses)
+        if self._scan.coco and image_id in self._scan.coco.images and not match.coco_is_right:
+            seen = sum(bool(match.is_seen(pose)) for pose in match.poses)
             message = f"{json_check.counts['COCO annotations']} annotations for {seen} visible instances"
-            message += f", of which {len(reading.annotation)} match"
+            message += f", of which {len(match.annotation)} match"
             yield finding("stale-coco", self._coco, message, image_id)
 
     def _boxes(self, json_check: JsonCheck) -> Iterator[Finding]:
         if len(json_check.rows) != len(json_check.poses):
             return
-        outlines = self._survey.outlines.of(json_check.poses.obj_ids, json_check.poses_m, json_check.camera)
+        projections = self._scan.projections.of(
+            json_check.poses.obj_ids, json_check.poses_m, json_check.camera
+        )
         for index, box in enumerate(json_check.rows.whole):
-            if not np.isnan(box).any() and np.isinf(outlines[index].row_misfit(box)):
+            if not np.isnan(box).any() and np.isinf(projections[index].row_misfit(box)):
                 message = "bbox_obj is not where the pose puts the model"
                 yield finding("box-mismatch", self._info, message, json_check.image_id, index)
 

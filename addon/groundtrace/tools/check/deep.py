@@ -91,7 +91,7 @@ class PixelFacts:
     depth_shifts_px: list[Floats] = field(default_factory=list)
     depth: DepthCheckCounts = field(default_factory=DepthCheckCounts)
     images: Counter[str] = field(default_factory=Counter)
-    """How many were `decoded`, and how many held against their `depth` and their `models`."""
+    """How many were `decoded`, and how many compared with their `depth` and their `models`."""
 
     def add(self, other: "PixelFacts") -> None:
         self.findings += other.findings
@@ -192,32 +192,36 @@ def _compare_with_models(
 ) -> None:
     fit = renderer.fit_profile(full, visible, task.delta_mm)
     options = MaskOptions(delta_mm=task.delta_mm)
-    exact = fit.drawn if fit.options == options else renderer.masks(options)
+    exact = fit.rendered if fit.options == options else renderer.masks(options)
     if any(mask.count for mask in (*full.values(), *visible.values())):
         facts.profiles["no known profile" if fit.strays else f"the profile {fit.options.profile}"] += 1
-    for index, drawn in enumerate(exact):
+    for index, rendered in enumerate(exact):
         if fits[index].verdict == "wrong":
-            continue  # its masks may well be right, and the advice to draw them anew would do harm
+            continue  # its masks may well be right, and the advice to regenerate them would do harm
         labelled = visible.get(index) or full[index]
-        is_in_view = drawn.visible.count >= max(FEWEST_MISSED_PX, _PLAINLY_VISIBLE * drawn.full.count)
+        is_in_view = rendered.visible.count >= max(FEWEST_MISSED_PX, _PLAINLY_VISIBLE * rendered.full.count)
         is_covered = fits[index].is_exact and fits[index].verdict == "untested"  # more closely than delta
         if is_in_view and not is_covered and not labelled.count:
-            message = f"{drawn.visible.count} of its pixels are in view, and its mask is empty"
+            message = f"{rendered.visible.count} of its pixels are in view, and its mask is empty"
             note("labelled-empty", None, message, index)
-        elif index in full and index in fit.strays and is_another_shape(full[index], fit.drawn[index].full):
-            message = f"it overlaps the posed model with IoU {full[index].iou(drawn.full):.2f}"
+        elif (
+            index in full and index in fit.strays and is_another_shape(full[index], fit.rendered[index].full)
+        ):
+            message = f"it overlaps the posed model with IoU {full[index].iou(rendered.full):.2f}"
             note("mask-mismatch", (task.stored.full_files or {})[index], message, index)
-        elif is_covered and index in visible and _shows_the_hidden(visible[index], drawn, fit.drawn[index]):
+        elif (
+            is_covered and index in visible and _shows_occluded(visible[index], rendered, fit.rendered[index])
+        ):
             message = f"it shows {visible[index].count:,} pixels, and the depth hides the posed model"
             note("mask-mismatch", (task.stored.visible_files or {})[index], message, index)
-        if index in full and (shift := shift_px(drawn.full, full[index], task.stored.camera)):
+        if index in full and (shift := shift_px(rendered.full, full[index], task.stored.camera)):
             facts.mask_shifts_px.append(shift)
 
 
-def _shows_the_hidden(stored: Mask, *drawings: InstanceMasks) -> bool:
-    """Whether a stored visible mask plainly shows an instance that each of these drawings hides."""
-    is_plain = stored.count >= max(FEWEST_MISSED_PX, _PLAINLY_VISIBLE * drawings[0].full.count)
-    return is_plain and not any(drawn.visible.count for drawn in drawings)
+def _shows_occluded(stored: Mask, *renderings: InstanceMasks) -> bool:
+    """Whether a stored visible mask plainly shows an instance that all these renderings occlude."""
+    is_plain = stored.count >= max(FEWEST_MISSED_PX, _PLAINLY_VISIBLE * renderings[0].full.count)
+    return is_plain and not any(rendered.visible.count for rendered in renderings)
 
 
 def _compare_with_depth(renderer: MaskRenderer, facts: PixelFacts, note: Note) -> list[DepthFit]:

@@ -1,4 +1,4 @@
-"""Checks a dump: its hashes, its books, and that what it records is what its pixels show."""
+"""Checks a dump: its hashes, its manifests, and that what it records is what its pixels show."""
 
 from collections import Counter as Tally
 from collections.abc import Iterator
@@ -165,8 +165,8 @@ def _check_frame(task: tuple[Dump, str, bool, bool]) -> _FrameFacts:
         if all(file.exists() for file in changed):
             manifest = dump.manifest(frame)
             facts.line = None if changed else IndexLine.of(frame, manifest)
-            facts.findings += _books(dump, frame, manifest)
-            facts.findings += _pixels(dump, frame, has_models, deep)
+            facts.findings += _manifest_findings(dump, frame, manifest)
+            facts.findings += _pose_findings(dump, frame, has_models, deep)
             if frame.index == 0:  # the views of a scene share their actors
                 _count_ground(dump, frame, manifest, facts)
     except InputError as error:
@@ -175,7 +175,7 @@ def _check_frame(task: tuple[Dump, str, bool, bool]) -> _FrameFacts:
     return facts
 
 
-def _books(dump: Dump, frame: Frame, manifest: Manifest) -> Iterator[Finding]:
+def _manifest_findings(dump: Dump, frame: Frame, manifest: Manifest) -> Iterator[Finding]:
     accepted = {c.id: c for c in manifest.candidates if c.status == "accepted"}
     reasons = Tally(c.reason for c in manifest.candidates if c.status == "refused")
     requests = {candidate.request for candidate in manifest.candidates}
@@ -194,7 +194,7 @@ def _books(dump: Dump, frame: Frame, manifest: Manifest) -> Iterator[Finding]:
             yield finding("manifest-mismatch", relative(dump.file(frame, MANIFEST), dump.root), problem)
 
 
-def _pixels(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[Finding]:
+def _pose_findings(dump: Dump, frame: Frame, has_models: bool, deep: bool) -> Iterator[Finding]:
     """Compares each actor's posed mesh with its pixels and their depth."""
     identity = dump.identity(frame)
     depth_m = dump.depth_m(frame)

@@ -1,5 +1,8 @@
 """`check`: says what is wrong with a BOP dataset, a dump, a run, a track sample or a zip archive."""
 
+import lzma
+import zipfile
+import zlib
 from collections import Counter as Tally
 from collections.abc import Iterator
 from contextlib import suppress
@@ -35,9 +38,9 @@ from .models import check_models
 from .splits import split_leaks
 from .tracks import check_sample, find_samples
 from .unseen_classes import unseen_class_findings
-from .zip_archive import check_archive
 
 _JSON_BYTES_LIKE_ONE_IMAGE = 200_000  # checking so much of scene_gt.json takes as long as labelling an image
+_BLOCK_BYTES = 1 << 20
 _CAUSES = ("pose-convention", "depth-scale", "image-size")
 _AGAINST_POSES = ("pose-against-depth", "mask-mismatch")
 # What a deep check does with each image, by its key in `PixelFacts.images`, and what that takes.
@@ -82,7 +85,7 @@ def check(
     path = Path(path)
     if path.is_file() and path.suffix.lower() == ".zip":
         options.require_unset(path, "a zip archive")
-        result = check_archive(path, progress)
+        result = _check_archive(path, progress)
         result.cover(["the checksum of every file"], ["the dataset inside, which has to be extracted first"])
     elif samples := find_samples(path):
         options.require_unset(path, "a track sample")
@@ -117,7 +120,7 @@ def _check_run(
     with open_pool(workers, len(run), image_px=sampled_image_px(run.root)) as pool:
         result = check_dump(run.dump, options.selection, options.deep, pool, progress)
         _under(result, run.root.relative_to(path.absolute()))
-        result.cover(["the dump's hashes and books", "its poses against its depth"])
+        result.cover(["the dump's hashes and manifests", "its poses against its depth"])
         if not options.deep:
             result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
         if run.bop:
@@ -125,6 +128,35 @@ def _check_run(
             result.findings += _under(of_bop, Path("bop")).findings
             result.cover(of_bop.checked, of_bop.unchecked)
     return result
+
+
+def _check_archive(path: Path, progress: Progress) -> CheckResult:
+    """Reads every member to its end, and reports the first damage."""
+
+    def truncated(message: str) -> CheckResult:
+        return CheckResult([finding("truncated-archive", path.name, message)])
+
+    if path.with_suffix(".z01").exists():
+        remedy = "Join the parts first: zip -s 0 NAME.zip --out whole.zip"
+        raise InputError(path, "it is one part of a split archive", remedy)
+    try:
+        archive = zipfile.ZipFile(path)
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        return truncated("its table of contents, which comes last, is missing or damaged")
+    with archive:
+        counter = Counter(progress, "Reading", len(archive.infolist()))
+        for member in archive.infolist():
+            try:
+                with archive.open(member) as content:  # the checksum is tested on reaching the end
+                    while content.read(_BLOCK_BYTES):
+                        pass
+            except (RuntimeError, NotImplementedError) as error:
+                remedy = "Extract it, and check the folder"
+                raise InputError(path, f"it cannot be tested ({error})", remedy) from None
+            except (zipfile.BadZipFile, EOFError, OSError, ValueError, zlib.error, lzma.LZMAError) as error:
+                return truncated(f"{member.filename} is damaged ({error})")
+            counter.step()
+    return CheckResult()
 
 
 def _under(result: CheckResult, folder: Path) -> CheckResult:
@@ -187,7 +219,7 @@ def _dataset_findings(dataset: BopLayout, models: Models) -> Iterator[Finding]:
         yield finding("interrupted-change", ".", message)
     yield from _models_info_findings(models, root)
     if not models.files:
-        rest = "no label was held against its pose"
+        rest = "no label was compared with its pose"
         if (models.folder / INFO_NAME).exists():
             rest = "only their declared boxes were used"
         yield finding("missing-folder", relative(models.folder, root), f"there are no meshes, so {rest}")

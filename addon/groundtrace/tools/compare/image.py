@@ -90,7 +90,7 @@ class ComparedImage:
             return self.visible[index].count > 0
         if self.stored.info_rows and len(self.stored.info_rows) == len(self.poses_m):
             return bool(self.stored.info_rows[index].get("px_count_visib", 1))
-        return self.fit.drawn[index].visible.count > 0 if self.fit else None
+        return self.fit.rendered[index].visible.count > 0 if self.fit else None
 
     @cached_property
     def annotations(self) -> dict[int, Annotation] | None:
@@ -101,8 +101,8 @@ class ComparedImage:
         """Whether the instance's info row is known to be what its own mask and model give."""
         if self.fit is None:
             return False
-        drawn = self.fit.drawn[index]
-        return row_fits(row, (self.visible or {}).get(index, drawn.visible), drawn)
+        rendered = self.fit.rendered[index]
+        return row_fits(row, (self.visible or {}).get(index, rendered.visible), rendered)
 
     def annotation_fits(self, index: int) -> bool:
         """Whether the instance's annotation, or its having none, is what its own masks give."""

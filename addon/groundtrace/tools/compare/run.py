@@ -185,7 +185,7 @@ class _SceneReader:
     def side(self, image_id: int) -> ComparedImage:
         stored = StoredImage.read(self.scene, self._coco, image_id)
         metres = METRES_PER[self._source.pose_unit]
-        drawable = self._source.has_meshes(stored.poses.obj_ids)
+        has_meshes = self._source.has_meshes(stored.poses.obj_ids)
         dropped = []
         for run in self._runs:
             for item in run.get("dropped", {}).get(str(image_id), {}).get("removed", ()):
@@ -199,7 +199,7 @@ class _SceneReader:
             self.scene.cameras[image_id],
             metres,
             self.scene.depth_file(image_id),
-            self._source.image(image_id) if drawable else None,
+            self._source.image(image_id) if has_meshes else None,
             last_logged(self._runs, "delta_mm", 15.0),
             dropped,
         )

@@ -1,6 +1,6 @@
 """Names the one mistake, if there is one, that puts a scene's poses at odds with its images.
 
-Each known mistake is undone in turn on a few images. It is the cause if the poses then hold.
+Each known mistake is undone in turn on a few images. It is the cause if the poses then fit.
 """
 
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ class Cause:
     remedy: str
     correction: Correction
     is_certain: bool = True
-    holding: int = 0
+    fitting: int = 0
     """How many of the sampled poses fit once it is corrected."""
 
     def refusal(self) -> InputError:
@@ -79,13 +79,13 @@ def _is_beyond_doubt(correction: Correction) -> bool:
 
 
 def _distance_m(source: SceneSource) -> float:
-    images = map(source.image, sample_of(source.scene))
+    images = map(source.image, sample_images(source.scene))
     poses = [instance.camera_from_model for image in images for instance in image.instances]
     return float(np.median([np.linalg.norm(pose[:3, 3]) for pose in poses]))
 
 
-def sample_of(scene: Scene, flagged: Sequence[int] = ()) -> list[int]:
-    """A few images from all over the scene; or some of the suspects, which between them show every object."""
+def sample_images(scene: Scene, flagged: Sequence[int] = ()) -> list[int]:
+    """A few images from all over the scene, or flagged ones that between them show every object."""
     pool = list(flagged) or [i for i in scene.gt if i in scene.cameras and scene.gt[i]]
     chosen = pool[:: max(1, len(pool) // _IMAGES_LOOKED_AT)][:_IMAGES_LOOKED_AT]
     met = {obj_id for image_id in chosen for obj_id in scene.poses(image_id).obj_ids} if flagged else set()
@@ -105,7 +105,7 @@ def find_cause(source: SceneSource, flagged: Sequence[int] = ()) -> Cause | None
         flagged: Images that are known to be at odds with their poses. Without any, the search ends as soon
             as a few images raise no doubt.
     """
-    image_ids = sample_of(source.scene, flagged)
+    image_ids = sample_images(source.scene, flagged)
     suspicion = _size_suspicion(source.scene)
     reader = PoseScorers(source)
     by_depth = [scorer for scorer in map(reader.by_depth, image_ids) if scorer]
@@ -117,7 +117,7 @@ def find_cause(source: SceneSource, flagged: Sequence[int] = ()) -> Cause | None
         if flagged or stored.raises_doubt:
             candidates = list(_candidates(source, scorers, by_depth, stored, suspicion))
             if found := _best(scorers, candidates, stored):
-                return _worded(source, scorers[0], *found, stored)
+                return _describe(source, scorers[0], *found, stored)
     if suspicion:
         correction = Correction("resized", image_scale=suspicion.scale)
         return replace(
@@ -156,7 +156,7 @@ def _candidates(
 
 
 def _right_ids(source: SceneSource, scorers: Sequence[PoseScorer], stored: PoseScores) -> dict[int, int]:
-    """For each object whose model does not hold, the one that does."""
+    """For each object whose model does not fit, the one that does."""
     obj_ids = np.concatenate([scorer.obj_ids for scorer in scorers])
     best = {obj_id: stored.of(obj_ids == obj_id) for obj_id in np.unique(obj_ids).tolist()}
     doubted = [obj_id for obj_id, scores in best.items() if scores.raises_doubt]
@@ -231,7 +231,7 @@ def _best(
     return correction, corrected
 
 
-def _worded(
+def _describe(
     source: SceneSource, scorer: PoseScorer, correction: Correction, corrected: PoseScores, stored: PoseScores
 ) -> Cause:
     stream = source.scene.stream
@@ -286,7 +286,7 @@ def _worded(
         remedy += ". If the sensor reads short, labelling its depth as it is takes a larger " + flag(
             "delta-mm"
         )
-    return Cause(code, path, f"{mistake} ({evidence})", remedy, correction, holding=corrected.fitting)
+    return Cause(code, path, f"{mistake} ({evidence})", remedy, correction, fitting=corrected.fitting)
 
 
 def _resized(scene: Scene, correction: Correction, evidence: str) -> Cause:

@@ -12,28 +12,28 @@ from ...verification.pose_refinement import better_motions
 from .corrections import Correction
 from .pose_scorers import DepthScorer
 
-_REFITTED_INSTANCES = 5
-_FEWEST_PROBES = 20
+_REFINED_INSTANCES = 5
+_FEWEST_SAMPLES = 20
 _LARGEST_K1 = 0.6  # beyond that, a lens is no longer described by this one term
 _K1_STEPS = 12
 
 
 def _depths_m(scorers: Sequence[DepthScorer]) -> tuple[Floats, Floats]:
-    """For all the probes that can be compared: the model's depth, and the measured one."""
+    """For all the samples that can be compared: the model's depth, and the measured one."""
     measured = []
     residuals = []
     for scorer in scorers:
-        sampled = scorer.depth.residuals(scorer.probes(Correction()))
-        usable = np.isfinite(sampled.residual_m)
-        measured.append(scorer.depth.depth_m.take(sampled.pixel[usable]))
-        residuals.append(sampled.residual_m[usable])
+        compared = scorer.depth.residuals(scorer.surface_samples(Correction()))
+        usable = np.isfinite(compared.residual_m)
+        measured.append(scorer.depth.depth_m.take(compared.pixel[usable]))
+        residuals.append(compared.residual_m[usable])
     measured_m = np.concatenate(measured)
     model_m = measured_m - np.concatenate(residuals)
     return model_m[model_m > 0], measured_m[model_m > 0]
 
 
 def _commonest(values: Floats, window: float) -> float:
-    """The middle of the most crowded window. Hidden probes scatter, and those in view crowd."""
+    """The middle of the most crowded window. Occluded samples scatter, and those in view crowd."""
     ordered = np.sort(values)
     ends = np.searchsorted(ordered, ordered + window, side="right")
     start = int((ends - np.arange(len(ordered))).argmax())
@@ -51,7 +51,7 @@ def _window(scorer: DepthScorer, measured_m: Floats) -> float:
 def depth_scales(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:
     """The factor that brings the depth onto the models. It is exact if depth_scale comes out round."""
     model_m, measured_m = _depths_m(scorers)
-    if len(model_m) < _FEWEST_PROBES:
+    if len(model_m) < _FEWEST_SAMPLES:
         return
     depth = scorers[0].depth
     factor = float(np.exp(_commonest(np.log(model_m / measured_m), _window(scorers[0], measured_m))))
@@ -68,29 +68,29 @@ def depth_scales(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:
 def offsets(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:
     """The commonest offset along the camera's axis, and how far a few instances lie from their depth."""
     model_m, measured_m = _depths_m(scorers)
-    if len(model_m) < _FEWEST_PROBES:
+    if len(model_m) < _FEWEST_SAMPLES:
         return
     window_m = _window(scorers[0], measured_m) * float(np.median(measured_m))
     yield Correction(offset_m=(0.0, 0.0, _commonest(measured_m - model_m, window_m)))
-    for scorer, probes in islice(_facing_probes(scorers), _REFITTED_INSTANCES):
-        centre = probes.points.mean(axis=0)
+    for scorer, samples in islice(_facing_samples(scorers), _REFINED_INSTANCES):
+        centre = samples.points.mean(axis=0)
         nothing_taken = np.zeros(scorer.depth.depth_m.shape, dtype=bool)
         no_outline = SurfaceSamples(np.empty((0, 3)), np.empty((0, 3)))
-        for motion in islice(better_motions(scorer.depth, probes, no_outline, nothing_taken), 2):
+        for motion in islice(better_motions(scorer.depth, samples, no_outline, nothing_taken), 2):
             yield Correction(offset_m=tuple((transform(motion, centre) - centre).tolist()))
 
 
-def _facing_probes(scorers: Sequence[DepthScorer]) -> Iterator[tuple[DepthScorer, SurfaceSamples]]:
-    """For each instance that is well in view, the probes on the side that faces the camera."""
+def _facing_samples(scorers: Sequence[DepthScorer]) -> Iterator[tuple[DepthScorer, SurfaceSamples]]:
+    """For each instance that is well in view, the samples on the side that faces the camera."""
     for scorer in scorers:
-        probes = scorer.probes(Correction())
-        residuals = scorer.depth.residuals(probes)
+        samples = scorer.surface_samples(Correction())
+        residuals = scorer.depth.residuals(samples)
         for index, obj_id in enumerate(scorer.obj_ids):
             mesh = scorer.mesh_of(obj_id)
             outwards = -1 if mesh and mesh.volume < 0 else 1
             chosen = np.isfinite(residuals.residual_m[index]) & (outwards * residuals.facing[index] < 0)
-            if np.count_nonzero(chosen) >= 2 * _FEWEST_PROBES:
-                yield scorer, SurfaceSamples(probes.points[index, chosen], probes.normals[index, chosen])
+            if np.count_nonzero(chosen) >= 2 * _FEWEST_SAMPLES:
+                yield scorer, SurfaceSamples(samples.points[index, chosen], samples.normals[index, chosen])
 
 
 def lenses(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:

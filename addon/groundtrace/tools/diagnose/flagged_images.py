@@ -30,21 +30,21 @@ class FlaggedImages:
     @classmethod
     def of(cls, source: SceneSource) -> Self:
         flagged = cls()
-        outlines = Projections(source, 0)
+        projections = Projections(source, 0)
         for image_id in source.scene.gt:
             try:
-                flagged._look_at(source, outlines, image_id)
+                flagged._look_at(source, projections, image_id)
             except InputError:  # whoever reads the image names what is damaged
                 continue
         return flagged
 
-    def _look_at(self, source: SceneSource, outlines: Projections, image_id: int) -> None:
+    def _look_at(self, source: SceneSource, projections: Projections, image_id: int) -> None:
         scene = source.scene
         poses = scene.poses(image_id)
         poses_m = poses.scaled(METRES_PER[source.pose_unit])
         rows = Rows.of(scene.info.rows(image_id) if image_id in scene.info else [])
         boxes = rows.whole if len(rows) == len(poses) else np.full((len(poses), 4), np.nan)
-        outside, doubtful = outlines.json_check(poses.obj_ids, poses_m, scene.camera(image_id), boxes)
+        outside, doubtful = projections.screen(poses.obj_ids, poses_m, scene.camera(image_id), boxes)
         if doubtful.any():
             self.misplaced.append(image_id)
         if len(poses) and outside.all():
@@ -66,7 +66,7 @@ class FlaggedImages:
             if (
                 cause
                 and cause.correction.convention in conventions
-                and cause.holding >= tol.FEWEST_BEYOND_CHANCE
+                and cause.fitting >= tol.FEWEST_BEYOND_CHANCE
             ):
                 return cause
         return None

@@ -1,4 +1,4 @@
-"""Noticing, without drawing, that cam_K was made for images of another size."""
+"""Detects that cam_K was made for images of another size."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple

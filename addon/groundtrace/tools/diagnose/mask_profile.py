@@ -1,4 +1,4 @@
-"""Which profile a dataset's masks follow, found by drawing them again under each."""
+"""Which profile a dataset's masks follow, found by rendering them again under each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,21 +28,21 @@ _ROW_FRACTION = 1e-3  # visib_fract may be written with three decimals
 @dataclass(frozen=True)
 class ProfileFit:
     options: MaskOptions
-    drawn: list[InstanceMasks]
+    rendered: list[InstanceMasks]
     wrong_px: int
     strays: set[int]
-    """The instances with a stored mask that is further from the drawn one than two rasterizers differ."""
+    """The instances with a stored mask that is further from the rendered one than two rasterizers differ."""
 
 
 def differing_px(a: Mask, b: Mask) -> int:
     return a.count + b.count - 2 * a.overlap(b)
 
 
-def is_another_shape(stored: Mask, drawn: Mask) -> bool:
+def is_another_shape(stored: Mask, rendered: Mask) -> bool:
     """Whether the two differ by more than another renderer or another copy of the model explains."""
-    perimeter_px = 2 * sum(drawn.box.shape)
-    allowed = _OTHER_AREA_SHARE * drawn.count + _OTHER_EDGE_PX * perimeter_px + FEWEST_MISSED_PX
-    return differing_px(stored, drawn) > allowed
+    perimeter_px = 2 * sum(rendered.box.shape)
+    allowed = _OTHER_AREA_SHARE * rendered.count + _OTHER_EDGE_PX * perimeter_px + FEWEST_MISSED_PX
+    return differing_px(stored, rendered) > allowed
 
 
 def shift_px(a: Mask, b: Mask, camera: Camera) -> tuple[float, float] | None:
@@ -118,15 +118,15 @@ def _candidates(image: Image, delta_mm: float) -> Iterator[tuple[MaskOptions, fl
         yield MaskOptions(delta_mm=image.depth.scale_mm), _IDENTITY_LOOSENESS
 
 
-def row_fits(row: dict[str, Any], visible: Mask, drawn: InstanceMasks) -> bool:
+def row_fits(row: dict[str, Any], visible: Mask, rendered: InstanceMasks) -> bool:
     """Whether an info row is what its visible mask and its posed model give."""
     expected: dict[str, Any] = {
         "px_count_visib": visible.count,
-        "px_count_all": drawn.canvas_count,
-        "px_count_valid": drawn.valid_count,
+        "px_count_all": rendered.canvas_count,
+        "px_count_valid": rendered.valid_count,
     }
     if visible.count:
-        expected |= {"bbox_visib": bop_box(visible.box), "bbox_obj": bop_box(drawn.canvas_box)}
+        expected |= {"bbox_visib": bop_box(visible.box), "bbox_obj": bop_box(rendered.canvas_box)}
     try:
         for key, value in expected.items():
             allowed = _ROW_BOX_PX if key.startswith("bbox") else slack_px(value)

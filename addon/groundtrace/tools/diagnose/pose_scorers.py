@@ -16,7 +16,7 @@ from ...datasets.pose_check import depth_map_of
 from ...verification.depth_residuals import DepthMap, SurfaceSamples, surface_samples
 from ...verification.pose_scores import SAMPLES, PoseScores, score_samples
 from .corrections import Correction
-from .projections import Projections, boxes_hold
+from .projections import Projections, boxes_contain
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class DepthScorer:
     depth: DepthMap
     mesh_of: Callable[[int], Mesh | None]
 
-    def probes(self, correction: Correction) -> SurfaceSamples:
+    def surface_samples(self, correction: Correction) -> SurfaceSamples:
         """(N, P, 3), in the camera's frame. Those of an object without a mesh lie in the camera itself."""
         meshes = {obj_id: self.mesh_of(obj_id) for obj_id in set(correction.ids(self.obj_ids))}
         in_model = np.zeros((2, len(self.obj_ids), SAMPLES, 3))
@@ -43,7 +43,7 @@ class DepthScorer:
         depth = self.depth.read_with(correction.camera(self.camera), correction.depth_factor)
         if correction.depth_is_distance:
             depth = replace(depth, depth_m=depth.depth_m / depth.camera.ray_lengths(depth.camera.image))
-        return score_samples(depth, self.probes(correction))
+        return score_samples(depth, self.surface_samples(correction))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class BoxScorer:
     poses_m: Floats
     boxes: Floats
     """(N, 4): each row's `bbox_obj` as edges, or NaN."""
-    outlines: Projections
+    projections: Projections
     has_models: bool
     """Without meshes or their declared boxes, all that can be tested is each origin."""
 
@@ -62,11 +62,11 @@ class BoxScorer:
         camera = correction.camera(self.camera)
         poses_m = correction.poses(self.poses_m)
         if self.has_models:
-            _, doubtful = self.outlines.json_check(obj_ids, poses_m, camera, self.boxes)
-            has_shape = np.array([self.outlines.shape(obj_id) is not None for obj_id in obj_ids])
+            _, doubtful = self.projections.screen(obj_ids, poses_m, camera, self.boxes)
+            has_shape = np.array([self.projections.shape(obj_id) is not None for obj_id in obj_ids])
             is_tested = ~np.isnan(self.boxes[:, 0]) & has_shape
         else:
-            doubtful = ~boxes_hold(self.boxes, camera.project(poses_m[:, :3, 3])) | (poses_m[:, 2, 3] <= 0)
+            doubtful = ~boxes_contain(self.boxes, camera.project(poses_m[:, :3, 3])) | (poses_m[:, 2, 3] <= 0)
             last_px = camera.width - 1, camera.height - 1  # a box that is cut there may leave its origin out
             is_tested = (self.boxes[:, :2] > 0).all(axis=1) & (self.boxes[:, 2:] < last_px).all(axis=1)
         fits = is_tested & ~doubtful
@@ -78,11 +78,11 @@ PoseScorer = DepthScorer | BoxScorer
 
 
 class PoseScorers:
-    """Reads the witnesses of one scene."""
+    """Makes the scorers of one scene's images."""
 
     def __init__(self, source: SceneSource) -> None:
         self._source = source
-        self._outlines = Projections(source, 0)
+        self._projections = Projections(source, 0)
 
     def by_depth(self, image_id: int) -> DepthScorer | None:
         """None without depth or meshes. Damaged files are left for the caller's own reading to name."""
@@ -105,12 +105,12 @@ class PoseScorers:
             if len(rows) == len(image.instances) > 0:
                 obj_ids = [instance.obj_id or 0 for instance in image.instances]
                 poses_m = np.array([instance.camera_from_model for instance in image.instances])
-                has_models = bool(self._source.models.files) or any(map(self._outlines.shape, obj_ids))
-                return BoxScorer(image.camera, obj_ids, poses_m, rows.whole, self._outlines, has_models)
+                has_models = bool(self._source.models.files) or any(map(self._projections.shape, obj_ids))
+                return BoxScorer(image.camera, obj_ids, poses_m, rows.whole, self._projections, has_models)
         return None
 
     def _mesh(self, obj_id: int) -> Mesh | None:
-        shape = self._outlines.shape(obj_id)
+        shape = self._projections.shape(obj_id)
         return shape.mesh_m if shape and shape.is_exact else None
 
 

@@ -17,7 +17,7 @@ from ...labelling.options import PROFILES
 _SUPPORT_POINTS = 96  # enough to span a mesh's hull to a few percent
 _EDGE_SLACK_PX = 2.5  # renderers sample pixels at different places, and boxes are rounded
 _OVERSHOOT_SHARE = 0.05  # of its size, by which a label may pass its mesh, which may be a simplified copy
-_PROBE_ERROR_SHARE = 0.03  # of its size, by which the support points may miss a mesh's box
+_SUPPORT_ERROR_SHARE = 0.03  # of its size, by which the support points may miss a mesh's box
 _LEAST_AREA_SHARE = 0.5  # thin parts fall between pixels, so a label may be this much smaller than its mesh
 _THIN_PX = 4  # a sliver narrower than this may cover no pixel's centre
 _NEAR_ORIGIN_M = 0.3  # a part of unknown shape whose origin is this near may reach up to the camera
@@ -110,7 +110,7 @@ class Projection:
 
 
 @lru_cache(maxsize=512)
-def _probes(mesh: Mesh) -> Floats:
+def _support_points(mesh: Mesh) -> Floats:
     """(4, P + 8): points that span the mesh's hull to a few percent, and then its box's corners."""
     support = np.resize(outermost_points(mesh.vertices, _SUPPORT_POINTS), (_SUPPORT_POINTS, 3))
     points = np.concatenate([support, mesh.corners])
@@ -146,7 +146,7 @@ class Projections:
         pairs = zip(obj_ids, poses_m, strict=True)
         return [Projection(self.shape(obj_id), pose, camera, self._margin_px) for obj_id, pose in pairs]
 
-    def json_check(
+    def screen(
         self, obj_ids: list[int], poses_m: Floats, camera: Camera, boxes: Floats
     ) -> tuple[Bools, Bools]:
         """Which poses are outside, and which (N, 4) label boxes deserve a closer look. A NaN box does not."""
@@ -156,8 +156,8 @@ class Projections:
         known = np.flatnonzero([shape is not None for shape in shapes])
         if not len(known):
             return outside, doubtful
-        probes = np.array([_probes(shape.mesh_m) for shape in shapes if shape])
-        pixels = _homogeneous_pixels(camera, poses_m[known, :3] @ probes)
+        points = np.array([_support_points(shape.mesh_m) for shape in shapes if shape])
+        pixels = _homogeneous_pixels(camera, poses_m[known, :3] @ points)
         # A box that is wholly beyond one side is outside, and one support point within all four is inside.
         beyond = side_planes(camera.image.grown(self._margin_px)) @ pixels < 0
         if camera.lens is None:  # which may bend an edge between two such corners into the image
@@ -173,22 +173,22 @@ class Projections:
         size = (expected[:, 2:] - expected[:, :2]).max(axis=1)
         is_exact = np.array([shape.is_exact for shape in shapes if shape])
         off_px = np.where(is_exact, np.abs(inwards).max(axis=1), -inwards.min(axis=1))
-        is_off = off_px > _EDGE_SLACK_PX + _PROBE_ERROR_SHARE * size
+        is_off = off_px > _EDGE_SLACK_PX + _SUPPORT_ERROR_SHARE * size
         reaches_behind = (pixels[:, 2].min(axis=1) <= 0) & ~np.isnan(boxes[known, 0])
         for k in known[is_off | reaches_behind]:
-            outline = Projection(shapes[k], poses_m[k], camera, self._margin_px)
-            misfit = outline.row_misfit(boxes[k])
-            doubtful[k] = misfit > _DOUBTFUL_PX if outline.is_tight else np.isinf(misfit)
+            projection = Projection(shapes[k], poses_m[k], camera, self._margin_px)
+            misfit = projection.row_misfit(boxes[k])
+            doubtful[k] = misfit > _DOUBTFUL_PX if projection.is_tight else np.isinf(misfit)
         return outside, doubtful
 
 
-def boxes_hold(boxes: Floats, origins_px: Floats) -> Bools:
+def boxes_contain(boxes: Floats, origins_px: Floats) -> Bools:
     """Whether each of (..., 4) boxes holds its one of (..., 2) projected origins. A NaN box holds none."""
     margins = _ORIGIN_MARGIN * (boxes[..., 2:] - boxes[..., :2] + 1)
     return ((origins_px >= boxes[..., :2] - margins) & (origins_px <= boxes[..., 2:] + margins)).all(axis=-1)
 
 
-def mask_misfit(outline: Projection, box: Box, *, whole: bool) -> float:
+def mask_misfit(projection: Projection, box: Box, *, whole: bool) -> float:
     if not box.area:
-        return 0.0 if outline.may_be_empty or not whole else np.inf
-    return outline.misfit(edges_of(box), outline.in_image, whole=whole)
+        return 0.0 if projection.may_be_empty or not whole else np.inf
+    return projection.misfit(edges_of(box), projection.in_image, whole=whole)

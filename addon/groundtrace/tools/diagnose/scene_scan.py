@@ -1,4 +1,4 @@
-"""Goes through a scene's images. A glance at the JSON clears most; the masks are read for the rest."""
+"""Goes through a scene's images. The JSON alone clears most; the masks are read for the rest."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,8 +16,8 @@ from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.gt_info import Rows
 from ...datasets.bop.scene import Poses
 from ...datasets.bop.stored_image import StoredImage, annotations_by_index, read_coco
-from .projections import Projections, boxes_hold
-from .reconcile import LabelEvidence, LabelMatch, UnsettledError, close_counts, reconcile
+from .label_matching import LabelEvidence, LabelMatch, UnsettledError, close_counts, match_labels
+from .projections import Projections, boxes_contain
 
 # A scene is a broken download when its files disagree in this share of its images, and in at least so many.
 _BROKEN_SHARE = 0.75
@@ -49,7 +49,7 @@ class SceneScan:
         self.coco = read_coco(source.scene)
         self.lens_error = next(filter(None, map(self.scene.lens_error, self.scene.cameras)), None)
         self.can_project = self.lens_error is None and self.scene.stream.camera_file.exists()
-        self.outlines = Projections(source if use_models and self.can_project else None, margin_px)
+        self.projections = Projections(source if use_models and self.can_project else None, margin_px)
 
     @cached_property
     def poseless_images(self) -> list[int]:
@@ -62,7 +62,7 @@ class SceneScan:
     def camera(self, image_id: int) -> Camera:
         """An image's camera, or the scene's first if its entry is missing."""
         if not self.can_project:
-            size = (1, 1)  # if nothing tells the size, there is no mask to hold to it either
+            size = (1, 1)  # if nothing tells the size, there is no mask to compare with it either
             with suppress(InputError):
                 size = self.scene.size(image_id)
             return Camera.from_fov(90, *size)  # stands in for the size alone
@@ -86,7 +86,7 @@ class SceneScan:
                 counts[name] = len(indices)
                 agree &= len(indices) == len(poses) and max(indices, default=-1) < len(poses)
         boxes = rows.whole if len(rows) == len(poses) else np.full((len(poses), 4), np.nan)
-        outside, doubtful = self.outlines.json_check(poses.obj_ids, poses_m, camera, boxes)
+        outside, doubtful = self.projections.screen(poses.obj_ids, poses_m, camera, boxes)
         sticks_out_px = (rows.visible - rows.whole) * (-1, -1, 1, 1)
         odd = bool(doubtful.any() or (sticks_out_px > _VISIBLE_PAST_WHOLE_PX).any())
         odd |= bool(self._swapped(poses, poses_m, camera, boxes))
@@ -99,28 +99,28 @@ class SceneScan:
     def read(self, json_check: JsonCheck) -> LabelMatch:
         """Reads an image's masks, and works out which labels belong to which pose."""
         stored = StoredImage.read(self.scene, self.coco, json_check.image_id, json_check.camera)
-        outlines = self.outlines.of(json_check.poses.obj_ids, json_check.poses_m, json_check.camera)
-        reading = reconcile(LabelEvidence.read(stored, outlines))
-        boxes = np.full((len(outlines), 4), np.nan)
-        for pose, j in reading.row.items():
-            boxes[pose] = reading.evidence.rows.whole[j]
+        projections = self.projections.of(json_check.poses.obj_ids, json_check.poses_m, json_check.camera)
+        match = match_labels(LabelEvidence.read(stored, projections))
+        boxes = np.full((len(projections), 4), np.nan)
+        for pose, j in match.row.items():
+            boxes[pose] = match.evidence.rows.whole[j]
         if swapped := self._swapped(json_check.poses, json_check.poses_m, json_check.camera, boxes):
             cause = f"the origins of poses {', '.join(map(str, swapped))} lie in each other's boxes"
             raise UnsettledError(cause, "To put their labels back, give the models with " + flag("models"))
-        return reading
+        return match
 
     def _swapped(self, poses: Poses, poses_m: Floats, camera: Camera, boxes: Floats) -> list[int]:
         """Without models: the poses whose origins lie well outside their own boxes, and in each other's."""
-        if not self.can_project or any(self.outlines.shape(obj_id) for obj_id in poses.obj_ids):
+        if not self.can_project or any(self.projections.shape(obj_id) for obj_id in poses.obj_ids):
             return []
         origins = camera.project(poses_m[:, :3, 3])
         is_known = ~np.isnan(boxes[:, 0]) & ~np.isnan(origins[:, 0])
-        astray = np.flatnonzero(is_known & ~boxes_hold(boxes, origins))
-        if len(astray) < 2:
+        misplaced = np.flatnonzero(is_known & ~boxes_contain(boxes, origins))
+        if len(misplaced) < 2:
             return []
-        inside = boxes_hold(boxes[astray], origins[astray, None])
+        inside = boxes_contain(boxes[misplaced], origins[misplaced, None])
         # Models whose origins lie beside them stray too, but do not fill one another's places so neatly.
-        return astray.tolist() if inside.any(axis=0).all() and inside.any(axis=1).all() else []
+        return misplaced.tolist() if inside.any(axis=0).all() and inside.any(axis=1).all() else []
 
     def caches(self) -> Iterator[str]:
         """What loaders derive from the labels and keep, and so goes stale when those change."""
@@ -130,13 +130,13 @@ class SceneScan:
         if (self.scene.stream.folder / "per_view_annotations").is_dir():
             yield "per_view_annotations/"
 
-    def broken_download(self, wild: int, unsettled: int) -> str | None:
+    def broken_download(self, unmatched: int, unsettled: int) -> str | None:
         """Describes the scene as a broken download if `_BROKEN_SHARE` of its images disagree, or is None.
 
-        `wild` counts the images whose rows describe other objects, and `unsettled` those that could not
+        `unmatched` counts the images whose rows describe other objects, and `unsettled` those that could not
         be diagnosed. Images without poses count too.
         """
-        images = wild + len(self.poseless_images)
+        images = unmatched + len(self.poseless_images)
         models = self.source.models
         # Without models an image may be unsettled for want of evidence, which proves nothing.
         if models.files or any(map(models.declared_box, models.info)):

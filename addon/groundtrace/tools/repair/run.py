@@ -1,4 +1,4 @@
-"""`repair`: makes the smallest change that gives a BOP dataset's files agreement, or changes nothing."""
+"""`repair`: brings a BOP dataset's files into agreement by the smallest change, or changes nothing."""
 
 from collections import Counter as Tally
 from contextlib import ExitStack
@@ -83,7 +83,7 @@ def repair(
     require_whole(found.root)
     source = Source.of(options, found.root)
     result = RepairResult(Path(out).absolute() if out else found.root)
-    editable, spared_notes = editable_streams(found, options.selection, options.include_test)
+    editable, protected_notes = editable_streams(found, options.selection, options.include_test)
     if options.convention and options.drop:
         cause = flag("convention") + " undoes one mistake and nothing else"
         raise InputError(found.scope, cause, "Give " + flag("drop") + " in a second run")
@@ -99,7 +99,7 @@ def repair(
         )
         repairing = _RepairJob(found, source, editable, editor, pool, progress, result)
         if options.convention:
-            result.notes += spared_notes
+            result.notes += protected_notes
             repairing.undo_convention(options.convention)
         else:
             repairing.realign(options)
@@ -187,7 +187,7 @@ class _RepairJob:
         if not self.source.models.files:
             notes.append("There are no meshes, so it was not verified that each label belongs to its pose")
         else:
-            only = "Only images that need repair are held against the meshes and the depth; "
+            only = "Only images that need repair are compared with the meshes and the depth; "
             notes.append(only + command("check", deep="") + " tests all")
         return plans
 

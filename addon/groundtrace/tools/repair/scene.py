@@ -20,7 +20,7 @@ from ...io.files import file_sha256
 from ...jobs.journal import Change
 from ..diagnose.causes import require_no_cause
 from ..diagnose.flagged_images import FlaggedImages
-from ..diagnose.reconcile import UnsettledError
+from ..diagnose.label_matching import UnsettledError
 from ..diagnose.scene_scan import JsonCheck, SceneScan
 from ..options import RepairOptions
 from .image_plan import ImagePlan, Planner
@@ -48,10 +48,10 @@ def plan_scene(task: tuple[Source, Stream, RepairOptions]) -> ScenePlan:
     source, stream, options = task
     plan = ScenePlan(stream)
     try:
-        survey = SceneScan(source.for_scene(Scene(stream)), options.margin_px)
-        if not survey.lens_error:
-            _require_right_poses(survey.source, options)
-        _plan_images(survey, options, plan)
+        scan = SceneScan(source.for_scene(Scene(stream)), options.margin_px)
+        if not scan.lens_error:
+            _require_right_poses(scan.source, options)
+        _plan_images(scan, options, plan)
     except InputError as error:
         plan.refusal = error
     return plan
@@ -65,29 +65,29 @@ def _require_right_poses(source: SceneSource, options: RepairOptions) -> None:
         raise cause.refusal()
 
 
-def _plan_images(survey: SceneScan, options: RepairOptions, plan: ScenePlan) -> None:
-    scene = survey.scene
+def _plan_images(scan: SceneScan, options: RepairOptions, plan: ScenePlan) -> None:
+    scene = scan.scene
     unsettled = {}  # why, by image
     doubted = set()
     unmatched = 0
     caveats = Tally[str]()
-    for image_id in survey.poseless_images:
+    for image_id in scan.poseless_images:
         if any(image_id in ids for ids in (scene.full_masks.names, scene.visible_masks.names, scene.info)):
             reason = "it has labels and no poses, which nothing can rebuild"
             unsettled[image_id] = UnsettledError(reason, "Restore its entry in scene_gt.json")
-    if survey.coco:
-        plan.stale_coco_images = [i for i in survey.coco.annotations if i not in scene.gt]
+    if scan.coco:
+        plan.stale_coco_images = [i for i in scan.coco.annotations if i not in scene.gt]
     for image_id in scene.gt:
         try:
             if image_id not in scene.cameras:
                 plan.cameras[image_id] = _shared_camera(scene)
-            json_check = survey.json_check(image_id)
+            json_check = scan.json_check(image_id)
             if json_check.doubtful:
                 doubted.add(image_id)
-            if _may_stay_unopened(survey, json_check, options):
+            if _may_stay_unopened(scan, json_check, options):
                 plan.unopened += 1
                 continue
-            image, mostly_unmatched = _plan_image(survey, json_check, options)
+            image, mostly_unmatched = _plan_image(scan, json_check, options)
             unmatched += mostly_unmatched
             if image:
                 caveats.update(image.caveats)
@@ -97,9 +97,9 @@ def _plan_images(survey: SceneScan, options: RepairOptions, plan: ScenePlan) -> 
             unsettled[image_id] = error
 
     flagged = [i for i in sorted(doubted.union(unsettled)) if i in scene.gt and i in scene.cameras]
-    if flagged and not survey.lens_error:
-        require_no_cause(survey.source, options.trust_poses, flagged)
-    if cause := survey.broken_download(unmatched, len(unsettled.keys() - survey.poseless_images)):
+    if flagged and not scan.lens_error:
+        require_no_cause(scan.source, options.trust_poses, flagged)
+    if cause := scan.broken_download(unmatched, len(unsettled.keys() - scan.poseless_images)):
         raise InputError(scene.stream.folder, cause, "Download the whole split again")
     if unsettled:
         first = unsettled[min(unsettled)]
@@ -109,7 +109,7 @@ def _plan_images(survey: SceneScan, options: RepairOptions, plan: ScenePlan) -> 
     notes = [f"in {count(images, 'image')}, {caveat}" for caveat, images in caveats.items()]
     notes += [f"image {image_id} got the camera that all others have" for image_id in plan.cameras]
     if plan.is_needed:
-        notes += [f"delete {cache}, a loader's cache that is now stale" for cache in survey.caches()]
+        notes += [f"delete {cache}, a loader's cache that is now stale" for cache in scan.caches()]
     plan.notes += [f"{scene.stream.label}: {note}" for note in notes]
 
 
@@ -124,12 +124,12 @@ def _shared_camera(scene: Scene) -> dict[str, Any]:
     return {key: cameras[0][key] for key in keys if key in cameras[0]}
 
 
-def _may_stay_unopened(survey: SceneScan, json_check: JsonCheck, options: RepairOptions) -> bool:
+def _may_stay_unopened(scan: SceneScan, json_check: JsonCheck, options: RepairOptions) -> bool:
     """Whether the JSON raises no doubt, and there are meshes by which it would have."""
-    scene = survey.scene
+    scene = scan.scene
     image_id = json_check.image_id
-    has_meshes = not survey.lens_error and survey.source.has_meshes(json_check.poses.obj_ids)
-    in_coco = survey.coco is None or image_id in survey.coco.images
+    has_meshes = not scan.lens_error and scan.source.has_meshes(json_check.poses.obj_ids)
+    in_coco = scan.coco is None or image_id in scan.coco.images
     is_listed = in_coco and image_id in scene.info and image_id in scene.cameras
     looks_right = is_listed and json_check.counts_agree and not json_check.doubtful
     may_drop = options.drop in ("outside", "invisible") and (
@@ -139,24 +139,24 @@ def _may_stay_unopened(survey: SceneScan, json_check: JsonCheck, options: Repair
 
 
 def _plan_image(
-    survey: SceneScan, json_check: JsonCheck, options: RepairOptions
+    scan: SceneScan, json_check: JsonCheck, options: RepairOptions
 ) -> tuple[ImagePlan | None, bool]:
-    """The image's plan, if it needs one, and whether its rows are wild."""
-    scene = survey.scene
-    source = survey.source
+    """The image's plan, if it needs one, and whether most of its rows are unmatched."""
+    scene = scan.scene
+    source = scan.source
     image_id = json_check.image_id
-    has_meshes = not survey.lens_error and source.has_meshes(json_check.poses.obj_ids)
-    in_coco = survey.coco is None or image_id in survey.coco.images
-    reading = survey.read(json_check)
-    mismatched = not reading.is_aligned or image_id not in scene.info
+    has_meshes = not scan.lens_error and source.has_meshes(json_check.poses.obj_ids)
+    in_coco = scan.coco is None or image_id in scan.coco.images
+    match = scan.read(json_check)
+    mismatched = not match.is_aligned or image_id not in scene.info
     if image_id not in scene.info:
         cause = "missing-image-entry"
-    elif found := reading.cause():
+    elif found := match.cause():
         cause = found[0]
     elif mismatched:
         cause = "missing-mask"
     else:
-        cause = _ONLY_DROPS if reading.coco_is_right and in_coco else "stale-coco"
+        cause = _ONLY_DROPS if match.coco_is_right and in_coco else "stale-coco"
     depth = None
     if image_id in scene.depths:  # an image without a camera entry takes its depth scale from another
         like = image_id if image_id in scene.cameras else next(i for i in scene.cameras if i in scene.depths)
@@ -165,13 +165,13 @@ def _plan_image(
     image = None
     if has_meshes and (depth or not scene.depths):
         image = source.image(image_id, camera=json_check.camera, depth=depth)
-    planner = Planner(reading, image, depth, last_logged(scene.runs, "delta_mm", 15.0))
+    planner = Planner(match, image, depth, last_logged(scene.runs, "delta_mm", 15.0))
     drop = options.drop or ("outside" if mismatched and scene.stream.info_file.exists() else "none")
     if cause == _ONLY_DROPS and drop == "none":
         return None, False
     if cause != _ONLY_DROPS:
         planner = planner.verified(options.trust_poses)
-    return planner.plan(cause, drop), reading.mostly_unmatched
+    return planner.plan(cause, drop), match.mostly_unmatched
 
 
 def stage_repair(plan: ScenePlan, change: Change, options: RepairOptions) -> None:

@@ -16,7 +16,7 @@ from ...datasets.dataset import ImageSequence
 from ...datasets.dump.dataset import DumpDataset
 from ...datasets.options import ReadOptions
 from ...datasets.reader import open_all_splits
-from ..diagnose.causes import sample_of
+from ..diagnose.causes import sample_images
 from ..findings import Finding
 
 DISTRACTORS = -1
@@ -135,5 +135,5 @@ class ReportedDataset:
             image_id = found.image
             if image_id is None and found.code in ABOUT_A_SCENE:
                 with suppress(InputError):
-                    image_id = next(iter(sample_of(sequence.reader().scene)), None)
+                    image_id = next(iter(sample_images(sequence.reader().scene)), None)
         return None if image_id is None else ImagePlace(self._numbers[sequence], image_id)
