@@ -28,6 +28,7 @@ MODULES = {
     "write_bop": "own_scripts",
     "symmetries": "parts",
     "tote": "parts",
+    "large_model": "large_model",
     "transfer": "transfer",
     "transfer_speed": "transfer",
     "transfer_ingredients": "transfer",

@@ -36,7 +36,7 @@ def test_triangles_cover_any_simple_polygon_exactly_once(seed):
     outline = rng.uniform(0.1, 1, (count, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
     points = np.column_stack([outline, np.zeros(count)]) @ random_rotation(rng).T
     probes = rng.uniform(-1, 1, (500, 2))
-    triangles = outline[triangulate(points, np.array([count]))]
+    triangles = outline[triangulate(points, np.arange(count), np.array([count]))]
     covered = sum(Projection(triangle).contains_points(probes).astype(int) for triangle in triangles)
     assert np.array_equal(covered, Projection(outline).contains_points(probes))
 

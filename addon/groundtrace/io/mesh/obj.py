@@ -116,7 +116,7 @@ def _parse(content: bytes) -> list[Part]:
     uv = np.nan_to_num(np.vstack([uv, [0, 0]]))[per_corner(1, b"vt", len(uv))] if len(uv) else None
     normals = np.vstack([normals, [np.nan] * 3])[per_corner(2, b"vn", len(normals))] if len(normals) else None
 
-    triangles = triangulate(points[corners], corner_counts)
+    triangles = triangulate(points, corners, corner_counts)
     names = ["", *(_text(statements[index][2]) for index in np.flatnonzero(kinds == b""))]
     distinct_names, name_numbers = np.unique(names, return_inverse=True)
     material_of_corner = np.repeat(name_numbers[np.cumsum(kinds == b"")[is_face]], corner_counts)

@@ -71,7 +71,7 @@ def read_ply(path: Path, appearance: bool) -> Mesh:
     corners = _flattened(polygons).astype(np.int64)
     if corners.min() < 0 or corners.max() >= len(points):
         raise ValueError("a face refers to a vertex that does not exist")
-    triangles = triangulate(points[corners], corner_counts)
+    triangles = triangulate(points, corners, corner_counts)
     mesh = Mesh(points, corners[triangles])
     if not appearance:
         return mesh

@@ -5,16 +5,20 @@ import numpy as np
 from ...core.poses import Floats, Ints
 
 
-def triangulate(points: Floats, corner_counts: Ints) -> Ints:
+def triangulate(vertices: Floats, corners: Ints, corner_counts: Ints) -> Ints:
     """Cuts flat or nearly flat polygons, convex or not, into triangles of the same winding.
 
     Args:
-        points: (C, 3) corners of all the polygons, one polygon after the other.
+        vertices: (N, 3)
+        corners: (C,) the vertices of all the polygons, one polygon after the other.
         corner_counts: (P,) how many corners each has. Fewer than three give no triangle.
 
     Returns:
-        (T, 3) indices into `points`.
+        (T, 3) indices into `corners`.
     """
+    if (corner_counts == 3).all():
+        return np.arange(len(corners)).reshape(-1, 3)
+    points = vertices[corners]
     starts = np.cumsum(corner_counts) - corner_counts
     triangles = [np.empty((0, 3), dtype=np.int64)]
     for count in np.unique(corner_counts[corner_counts >= 3]):

@@ -65,7 +65,8 @@ def to_blender(name: str, mesh: Mesh, *, smooth: bool = True) -> Any:
     for _ in mesh.materials:
         data.materials.append(None)  # or validating would reset the indices
     data.update(calc_edges=True)
-    data.validate()  # scans have faces that repeat a vertex, which Blender cannot work with
+    if mesh.has_repeats:  # as scans do, and Blender cannot work with them
+        data.validate()
     if mesh.normals is not None:
         data.normals_split_custom_set_from_vertices(mesh.normals.astype(np.float32))
     elif smooth:

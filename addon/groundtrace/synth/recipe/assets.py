@@ -145,7 +145,7 @@ def models_of(group: Group, recipe: Path, key: str, blender: Path | None = None)
                 bop_ids |= {file: obj_id for obj_id, file in bop_folders[folder].files.items()}
             bop_id = bop_ids.get(model.path)
             bop_info = {} if bop_id is None else bop_folders[folder].info.get(bop_id, {})
-            mesh = model_files.read_mesh(model.path, appearance=True, blender=blender)
+            mesh = model_files.read_model(model.path, blender=blender)
             source = _source(model, mesh, group, bop_id, bop_info, key)
             is_declared = bool(bop_info) and _declares_symmetries(bop_folders[folder])
             if group.symmetries is None and not is_declared:
