@@ -45,6 +45,7 @@ def test_yolo_renders_nothing(half_run, tmp_path, rendered, format_name):
     "words",
     [
         ["coco"],
+        ["bop", "--min-pixels", 40],
         ["yolo", "--boxes", "amodal", "--min-visible", 0.9],
         ["bop-challenge", "--keep-lens"],
         ["bop-webdataset", "--keep-lens"],
@@ -57,6 +58,11 @@ def test_the_run_s_own_labels_stand_in_for_rendering_and_change_no_byte(half_run
     shutil.rmtree(half_run / "bop")
     assert exported(half_run, tmp_path / "without", *words) == with_labels
     assert sorted(rendered[2:]) == list(range(6))
+
+
+def test_a_plain_bop_export_regenerates_every_label(half_run, tmp_path, rendered):
+    run("export", half_run, "--format", "bop", "--workers", 1, "--out", tmp_path / "out")
+    assert rendered == list(range(6))
 
 
 @pytest.mark.parametrize("damage", ["row", "mask", "options"])

@@ -62,8 +62,6 @@ class BopFormat(Format):
     takes_several = True
     split_suffix = "_pbr"
     has_modal_boxes = False
-    reuses_run_labels = False
-    """Whether full masks may be read from a run's own BOP dataset. This format is what makes that one."""
 
     def __init__(self, options: BopOptions, dataset: Dataset) -> None:
         super().__init__(options, dataset)
@@ -196,7 +194,8 @@ class BopFormat(Format):
         has_recorded_masks = image.has_identity and not image.is_corrected and self.options.profile == "exact"
         if not has_recorded_masks or self.options.drop != "invisible":
             return LabelledImage(image, render_masks(image, self.options), depth_m, [])
-        run_labels = self.dump_of(image).bop_folder if self.reuses_run_labels else None
+        # Plain `bop` is the export that makes a run's labels, and the one that regenerates them.
+        run_labels = None if self.options == BopOptions() else self.dump_of(image).bop_folder
         source = DumpMasks(image, run_labels, self._export_id)
         masks = [source.of(instance.index) for instance in image.instances]
         return LabelledImage(image, masks, depth_m, list(source.notes))

@@ -67,7 +67,6 @@ class ViewGroup(DatasetScene):
 
 class StandardBopFormat(BopFormat):
     Options: ClassVar[type[StandardBopOptions]] = StandardBopOptions
-    reuses_run_labels = True
 
     def __init__(self, options: StandardBopOptions, dataset: Dataset) -> None:
         super().__init__(options, dataset)
