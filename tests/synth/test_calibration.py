@@ -10,7 +10,10 @@ import yaml
 from groundtrace import InputError
 from groundtrace.core.lens import Lens
 from groundtrace.synth.recipe.plan import Overrides, make_plan
+from groundtrace.synth.scene.builder import SceneBuilder
 from support.commands import refused
+from support.model_files import put
+from support.paths import MODELS
 
 K = np.array([[1390.2, 0, 655.1], [0, 1388.7, 470.3], [0, 0, 1]])
 D = [-0.21, 0.09, 0.0007, -0.0004, 0.0]
@@ -180,3 +183,33 @@ def test_a_wrong_rig_is_refused(tmp_path, second, words):
     by_opencv(tmp_path / "stereo.yml", R=R, T=T_MM)
     recipe = recipe_with(tmp_path, rig=[TYPED | {"name": "a"}, TYPED | {"name": "b"} | second])
     assert words in " ".join(refused("generate", recipe, "--out", tmp_path / "run").split())
+
+
+WORLD_FROM_CAMERA = np.block(
+    [[cv2.Rodrigues(np.array([3.0, 0.2, 0.1]))[0], np.c_[[0.02, 0.1, 0.8]]], [0, 0, 0, 1]]
+)
+
+
+def test_a_camera_stands_where_hand_eye_calibration_puts_it(tmp_path):
+    zone = {"name": "arm", "world_from_camera": WORLD_FROM_CAMERA.round(5).tolist()}
+    recipe = yaml.safe_load(recipe_with(tmp_path, zones=[zone]).read_text())
+    recipe["classes"] = [{"models": str(MODELS / "block.ply"), "units": "mm", "count": 6}]
+    recipe["spawn_zones"] = [{"name": "table", "placement": "scatter", "size": [0.3, 0.3, 0.1]}]
+    path = put(tmp_path / "fixed.yaml", yaml.safe_dump(recipe))
+    scene = SceneBuilder(make_plan(path, Overrides(frames=2, seed=0))).build(0)
+    assert len(scene.views) == 2
+    for view in scene.views:
+        assert view.world_from_camera == pytest.approx(WORLD_FROM_CAMERA, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"world_from_camera": WORLD_FROM_CAMERA.T.tolist()}, "not a rotation and a shift"),
+        ({"world_from_camera": (np.eye(4) + 800 * np.eye(4, k=3)).tolist()}, "in metres"),
+        ({"world_from_camera": WORLD_FROM_CAMERA.tolist(), "roll_deg": 5}, "takes no `roll_deg`"),
+    ],
+)
+def test_a_wrong_camera_pose_is_refused(tmp_path, keys, words):
+    with pytest.raises(InputError, match=words):
+        plan_with(tmp_path, zones=[{"name": "arm"} | keys])

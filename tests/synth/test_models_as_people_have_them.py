@@ -19,8 +19,10 @@ from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.synth.recipe.plan import Overrides, make_plan
 from groundtrace.synth.runs import resume
 from groundtrace.synth.runs.render_job import RunFolder
+from groundtrace.synth.scene.builder import SceneBuilder
 from support.commands import error_codes, refused, run
 from support.model_files import BOX, BOX_TRIANGLES, BOX_VOLUME, obj, ply, put, put_texture
+from support.model_writers import step_polyhedron, write_step
 from support.paths import MODELS
 from support.raycast import load
 from support.shapes import step_cylinder
@@ -92,6 +94,7 @@ def rendered(tmp_path_factory):
         *((f"from_{kind}", BLUE) for kind in ("fbx", "dae", "usd", "blend")),
     ],
 )
+@pytest.mark.blender
 def test_each_format_is_rendered_whole_and_with_its_texture(rendered, name, color):
     dump = rendered[0] / "dump"
     (model,) = [model for model in load(dump / "capture.json")["models"] if model["name"] == name]
@@ -101,11 +104,13 @@ def test_each_format_is_rendered_whole_and_with_its_texture(rendered, name, colo
     assert color is None or tuple(mesh.texture[0, 0]) == color
 
 
+@pytest.mark.blender
 def test_models_rest_on_the_floor_of_the_active_scene(rendered):
     assert len(load(rendered[0] / "bop/train_pbr/000000/scene_gt.json")["0"]) >= 4
     assert not error_codes(rendered[0], "--deep")
 
 
+@pytest.mark.blender
 def test_a_run_says_what_it_skipped_and_which_devices_it_uses(rendered):
     folder, ran = rendered
     assert "housing.sldprt: .sldprt files are not read" in ran.err
@@ -140,6 +145,20 @@ def test_the_unit_of_a_folder_leaves_alone_a_file_that_states_its_own(tmp_path):
     assert pin.diameter_m == pytest.approx(np.linalg.norm([0.02, 0.02, 0.05]), rel=0.001)
 
 
+def test_an_assembly_is_one_class_unless_it_is_split(tmp_path):
+    base = ("base", step_polyhedron(BOX, BOX_TRIANGLES), None, [(0, 0, 0)])
+    peg = ("peg", step_polyhedron(BOX / 2, BOX_TRIANGLES), None, [(0, 0, 40), (0, 0, 80)])
+    write_step(tmp_path / "whole.step", [base, peg])
+    assert make_plan(recipe(tmp_path, "{models: whole.step}"), Overrides()).classes == {1: "whole"}
+    plan = make_plan(recipe(tmp_path, "{models: whole.step, split: true}"), Overrides())
+    assert plan.classes == {1: "base", 2: "peg"}
+    volumes = [1e9 * mesh.volume for mesh in SceneBuilder(plan).capture()[1].values()]
+    assert volumes[:2] == pytest.approx([BOX_VOLUME, BOX_VOLUME / 8])
+    put(tmp_path / "part.obj", obj())
+    with pytest.raises(InputError, match="only STEP and 3MF"):
+        make_plan(recipe(tmp_path, "{models: part.obj, units: mm, split: true}"), Overrides())
+
+
 def test_a_missing_material_file_is_named(tmp_path):
     put(tmp_path / "part.obj", obj(library="lost.mtl"))
     with pytest.raises(InputError, match=r"part\.obj: it needs lost\.mtl"):
@@ -170,6 +189,7 @@ def test_a_run_is_not_continued_after_a_linked_file_has_changed(tmp_path, change
         resume.claim(folder, plan)
 
 
+@pytest.mark.blender
 def test_every_command_works_in_a_folder_whose_name_is_not_utf_8(tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")
     put(folder / "models" / os.fsdecode(b"pi\xe8ce.obj"), obj())

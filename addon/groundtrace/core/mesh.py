@@ -190,11 +190,12 @@ class Mesh:
     @cached_property
     def surface_moments(self) -> tuple[Floats, Floats]:
         """The centroid of the surface, and its 3x3 covariance."""
-        triangles = self.vertices[self.faces]
         weights = self.areas / max(self.areas.sum(), _TINY)
-        centre = weights @ triangles.mean(axis=1)
-        points = np.concatenate([triangles - centre, (triangles - centre).sum(axis=1, keepdims=True)], axis=1)
-        return centre, np.einsum("f,fki,fkj->ij", weights, points, points, optimize=True) / 12
+        vertex_weights = np.bincount(self.faces.ravel(), weights.repeat(3), len(self.vertices))
+        centre = vertex_weights @ self.vertices / 3
+        offsets = self.vertices - centre
+        sums = sum(offsets.take(corner, axis=0) for corner in self.faces.T)
+        return centre, ((offsets.T * vertex_weights) @ offsets + (np.transpose(sums) * weights) @ sums) / 12
 
     @cached_property
     def _moments(self) -> Floats:

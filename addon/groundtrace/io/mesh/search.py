@@ -48,6 +48,8 @@ class ModelFile:
     name: str
     """What a person would call the model. No two in a search have the same."""
     path: Path
+    body: str | None = None
+    """Which body of an assembly, if it is split."""
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ class ModelSource(Struct):
     shift_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Added to the vertices, once they are in metres, to centre the model."""
     symmetry_search: AutoSymmetries | None = None
+    body: str | None = None
+    """Which body of the file, if that is split."""
     # The rest follows from the above, and stays out of a run's configuration.
     centre_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Of the bounding box, before the shift."""
@@ -138,14 +140,14 @@ def models_of(group: Group, recipe: Path, key: str, blender: Path | None = None)
     bop_ids: dict[Path, int] = {}
     bop_folders: dict[Path, Models] = {}
     for name in named:
-        for model in _model_files(existing(name, recipe, f"{key}.models")):
+        for model in _model_files(existing(name, recipe, f"{key}.models"), group.split):
             folder = model.path.parent
             if folder not in bop_folders:
                 bop_folders[folder] = Models(folder)
                 bop_ids |= {file: obj_id for obj_id, file in bop_folders[folder].files.items()}
             bop_id = bop_ids.get(model.path)
             bop_info = {} if bop_id is None else bop_folders[folder].info.get(bop_id, {})
-            mesh = model_files.read_model(model.path, blender=blender)
+            mesh = model_files.read_model(model.path, body=model.body, blender=blender)
             source = _source(model, mesh, group, bop_id, bop_info, key)
             is_declared = bool(bop_info) and _declares_symmetries(bop_folders[folder])
             if group.symmetries is None and not is_declared:
@@ -159,7 +161,10 @@ def _declares_symmetries(folder: Models) -> bool:
     return any(entry.get(key) for entry in folder.info.values() for key in keys)
 
 
-def _model_files(path: Path) -> list[ModelFile]:
+def _model_files(path: Path, split: bool = False) -> list[ModelFile]:
+    if split:
+        paths = [file.path for file in _model_files(path)]
+        return [ModelFile(body, file, body) for file in paths for body in model_files.body_names(file)]
     files = [file for _, file in sorted(Models(path).files.items())]
     if files:
         return [ModelFile(file.stem, file) for file in files]
@@ -212,6 +217,7 @@ def _source(
     return ModelSource(
         name=model.name,
         path=str(file),
+        body=model.body,
         sha256=content_sha256([file_sha256(path) for path in (file, *_color_files(file))]),
         to_metres=tuple(to_metres.tolist()),
         up=group.up or own_up,

@@ -14,10 +14,11 @@ from ...io.calibration import CalibrationFile
 from ...io.images import require_supported_size
 from .assets import existing
 from .loader import REMEDY
-from .schema import CameraSection, Optics, SensorSection
+from .schema import CameraSection, CameraZone, Optics, SensorSection
 
 _LONGEST_UNNAMED_BASELINE = 1.0  # longer, and T may as well be in centimetres or in squares of the board
 _LONGEST_BASELINE_M = 10.0  # longer, and it was surely typed in millimetres
+_FARTHEST_CAMERA_M = 100.0  # likewise
 _SMALLEST_SIDE_PX = 8
 _SIDES = ("left", "right")
 
@@ -32,9 +33,14 @@ def resolve_cameras(
     Raises:
         InputError: A calibration is wrong, or a lens cannot be inverted.
     """
+    for zone in section.zones:
+        if zone.world_from_camera:
+            fixed_pose(zone, recipe)
     if not section.rig:
         camera = _camera(section, "camera", recipe, None)
-        return _drawable(camera.resized(*resolution) if resolution else camera, section, "camera", recipe), []
+        return _renderable(
+            camera.resized(*resolution) if resolution else camera, section, "camera", recipe
+        ), []
     for key in Optics.__struct_fields__:
         if getattr(section, key) is not None:
             raise InputError(recipe, f"camera.{key}: beside `rig`, it belongs to a sensor", REMEDY)
@@ -52,8 +58,34 @@ def resolve_cameras(
         elif resolution:
             camera = camera.resized(round(scale * camera.width), round(scale * camera.height))
         first_from_sensor = _first_from_sensor(section.rig, rig, key, recipe)
-        rig.append(RigSensor(sensor.name, _drawable(camera, sensor, key, recipe), first_from_sensor.tolist()))
+        rig.append(
+            RigSensor(sensor.name, _renderable(camera, sensor, key, recipe), first_from_sensor.tolist())
+        )
     return rig[0].camera, rig
+
+
+def fixed_pose(zone: CameraZone, recipe: Path) -> Floats:
+    """The zone's `world_from_camera`, made exactly rigid."""
+    key = f"camera.zones: world_from_camera of `{zone.name}`"
+    alone = CameraZone(name=zone.name, weight=zone.weight, world_from_camera=zone.world_from_camera)
+    for name in zone.__struct_fields__:
+        if getattr(zone, name) != getattr(alone, name):
+            raise InputError(
+                recipe, f"{key} fixes the camera, so it takes no `{name}`", "Give only one of them"
+            )
+    matrix = _rigid(zone.world_from_camera, key, recipe)
+    if (distance_m := np.linalg.norm(matrix[:3, 3])) > _FARTHEST_CAMERA_M:
+        cause = f"{key} is {distance_m:.4g} m from the origin, over {_FARTHEST_CAMERA_M:g} m"
+        raise InputError(recipe, cause, "Give its shift in metres")
+    return matrix
+
+
+def _rigid(rows: object, key: str, recipe: Path) -> Floats:
+    matrix = nearest_rigid(np.array(rows))
+    if matrix is None:
+        cause = f"{key}: it is not a rotation and a shift, over a last row of 0, 0, 0, 1"
+        raise InputError(recipe, cause, "Type it row by row, with four decimals or more")
+    return matrix
 
 
 def _side(rig: list[SensorSection], index: int) -> int:
@@ -131,7 +163,7 @@ def _from_file(file: CalibrationFile, optics: Optics, key: str, recipe: Path, si
     return camera.resized(*optics.resolution) if optics.resolution and file.size else camera
 
 
-def _drawable(camera: Camera, optics: Optics, key: str, recipe: Path) -> Camera:
+def _renderable(camera: Camera, optics: Optics, key: str, recipe: Path) -> Camera:
     where = optics.file or recipe
     if min(camera.width, camera.height) < _SMALLEST_SIDE_PX:
         cause = f"{key}: {camera.width}x{camera.height} is less than {_SMALLEST_SIDE_PX} pixels a side"
@@ -154,12 +186,7 @@ def _first_from_sensor(rig: list[SensorSection], placed: list[RigSensor], key: s
         raise InputError(recipe, f"{key}: give only one of first_from_sensor and extrinsics", REMEDY)
     matrix: Floats | None
     if sensor.first_from_sensor or index == 0:
-        matrix = nearest_rigid(np.array(sensor.first_from_sensor or np.eye(4)))
-        if matrix is None:
-            cause = (
-                f"{key}.first_from_sensor: it is not a rotation and a shift, over a last row of 0, 0, 0, 1"
-            )
-            raise InputError(recipe, cause, "Type it row by row, with four decimals or more")
+        matrix = _rigid(sensor.first_from_sensor or np.eye(4), f"{key}.first_from_sensor", recipe)
         if index == 0 and (sensor.extrinsics or not np.allclose(matrix, np.eye(4))):
             raise InputError(recipe, f"{key}: the zones place the first sensor", "Give the others' poses")
         matrix[:3, 3] *= METRES_PER[sensor.units or "m"]

@@ -125,7 +125,9 @@ def check_sizes(recipe: Recipe, models: list[ModelSource], groups: list[SpawnGro
 
 def _check_size(model: ModelSource, zone_size_m: float, recipe: Recipe, key: str) -> None:
     """A wrong unit is a factor of ten or more, and shows as a speck or as a model that dwarfs the scene."""
-    distances = [distance for camera in recipe.camera.zones for distance in bounds(camera.distance_m)]
+    if any(zone.distance_m is None for zone in recipe.camera.zones):  # no distance says what size is meant
+        return
+    distances = [distance for zone in recipe.camera.zones for distance in bounds(zone.distance_m or 0)]
     for view in recipe.clip.views if recipe.clip else ():
         distances.append(math.dist(view.position, (0, 0, 0) if view.motion == "follow" else view.look_at))
     if model.diameter_m > 3 * max(zone_size_m, *distances):

@@ -19,7 +19,7 @@ from ...core.poses import Floats, transform
 from ...datasets.image import Image, Instance
 from ...datasets.reader import open_dataset
 from ...io.images import read_rgb
-from ...io.mesh.model_files import read_mesh
+from ...io.mesh.model_files import read_model
 from ...models.stable_poses import StablePoses, common_up, stable_poses
 from ...sensors.camera_response import mean_brightness
 from ...tools.camera_angles import camera_angles_deg, recipe_range
@@ -135,7 +135,9 @@ def _known_bodies(
                 f" in the recipe, is {model.diameter_m:.3g} m",
                 "Give " + flag("models") + " this dataset's models, or give the recipe's classes its ids",
             )
-        known[obj_id] = stable_poses(read_mesh(Path(model.path), blender=blender).vertices * model.to_metres)
+        known[obj_id] = stable_poses(
+            read_model(Path(model.path), body=model.body, blender=blender).vertices * model.to_metres
+        )
     return known
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -26,12 +25,12 @@ _MM_PER_M = 1000
 
 def mesh_reader(blender: Path | None) -> MeshOf:
     """Reads each file once, for as long as the result is kept."""
-    read = cache(lambda path: read_model(Path(path), blender=blender))
-    return lambda model: _in_model_frame(read(model.path), model)
+    read = cache(lambda path, body: read_model(Path(path), body=body, blender=blender))
+    return lambda model: _in_model_frame(read(model.path, model.body), model)
 
 
 def _in_model_frame(mesh: Mesh, model: ModelSource) -> Mesh:
-    return replace(mesh, vertices=mesh.vertices * model.to_metres + model.shift_m)
+    return mesh.transformed(pose(np.diag(model.to_metres), model.shift_m))
 
 
 def prepare_models(

@@ -137,6 +137,8 @@ class Group(Section, kw_only=True):
     symmetries: list[Symmetry] | AutoSymmetries | Literal["auto"] | None = None
     """None takes those of a models_info.json that declares any, and otherwise has them found."""
     material: Material = field(default_factory=Material)
+    split: bool = False
+    """Whether each body of a STEP or 3MF file is a model of its own."""
     choose: Annotated[int, Meta(ge=1)] | None = None
     """How many of the entry's models one scene draws its instances from."""
     up_directions: dict[str, Annotated[list[Vector], Meta(min_length=1)]] = {}
@@ -275,13 +277,20 @@ class CameraZone(Section, kw_only=True):
     name: Name
     target: Vector = (0, 0, 0)
     target_size: Extent = (0, 0, 0)
-    distance_m: PositiveRange
+    distance_m: PositiveRange | None = None
     elevation_deg: ElevationRange = (25.0, 85.0)
     azimuth_deg: Range = (0.0, 360.0)
     roll_deg: Range = 0.0
+    world_from_camera: Matrix | None = None
+    """Fixes the camera, in place of all keys but `name` and `weight`. In metres and OpenCV's axes."""
     weight: Positive = 1.0
     aim_among: Count = 0
     """Look at the most central of so many labelled instances, drawn at random, and not at `target`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.world_from_camera and self.distance_m is None:
+            raise ValueError("give one of `distance_m` and `world_from_camera`")
 
 
 class Intrinsics(Section, kw_only=True):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ...core.errors import InputError
 from ...core.poses import Floats, look_at, transform
 from ...datasets.dump.reader import frame_number
 from ...datasets.dump.records import ViewpointValidation
+from ..recipe.cameras import fixed_pose
 from ..recipe.plan import Plan
 from .placement import tally
 from .raycast import RaycastObject, RaycastScene
@@ -43,12 +45,18 @@ def find_viewpoint(
     rejections: Counter[str] = Counter()
     for attempt in range(1, qa.viewpoint_attempts + 1):
         zone = zones[rng.choice(len(zones), p=weights / weights.sum())]
-        target = in_box(rng, zone.target, zone.target_size)
-        distance_m = sample(rng, zone.distance_m)
-        eye = target + distance_m * direction(sample(rng, zone.azimuth_deg), sample(rng, zone.elevation_deg))
-        if zone.aim_among and targets:
-            target = _most_central(targets, zone.aim_among, rng)
-        world_from_camera = look_at(eye, target, sample(rng, zone.roll_deg))
+        if zone.world_from_camera:
+            world_from_camera = fixed_pose(zone, Path(plan.source))
+            eye = world_from_camera[:3, 3]
+        else:
+            target = in_box(rng, zone.target, zone.target_size)
+            distance_m = sample(rng, zone.distance_m or 0)
+            eye = target + distance_m * direction(
+                sample(rng, zone.azimuth_deg), sample(rng, zone.elevation_deg)
+            )
+            if zone.aim_among and targets:
+                target = _most_central(targets, zone.aim_among, rng)
+            world_from_camera = look_at(eye, target, sample(rng, zone.roll_deg))
         eyes = [(world_from_camera @ sensor.first_from_sensor)[:3, 3] for sensor in plan.rig] or [eye]
         if any(solids.within(place, qa.min_camera_clearance_m) for place in eyes):
             rejections["too_close_to_surface"] += 1
