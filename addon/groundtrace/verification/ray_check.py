@@ -111,7 +111,7 @@ def _triangles_near_rays(
             ray = ray[pair]
             node = node[pair] * _BRANCHES + branch
         ray_parts.append(ray)
-        corner_parts.append(mesh.vertices.take(tree.faces.take(node, axis=0), axis=0))
+        corner_parts.append(mesh.vertices[tree.faces[node]])
     ray = np.concatenate(ray_parts)
     own_poses = poses.take(owners[ray], axis=0)
     corners = np.concatenate(corner_parts) @ own_poses[:, :3, :3].swapaxes(1, 2) + own_poses[:, None, :3, 3]

@@ -17,6 +17,7 @@ _IMAGES_LOOKED_AT = 3
 # The nearest two units, the inch and the centimetre, differ by 2.54, and a bounding box can look
 # up to about twice as large as its mesh. So a factor of 5 is no accident of shape.
 _SURELY_OFF = 5.0
+_OUTLIER_SHARE = 0.2  # of the ratios may be plausible by chance although a unit is wrong
 _DEPTH_SURELY_OFF = 9.0  # an occluder may be several times nearer than a pose, but not a whole unit's factor
 # Without labels, models are in the wrong unit if they are mostly specks, or dwarf their distance.
 _SPECK_PX = 1.5
@@ -30,11 +31,14 @@ def require_plausible_units(source: SceneSource) -> None:
     scene = source.scene
     evidence = _UnitEvidence()
     image_ids = [image_id for image_id in scene.gt if image_id in scene.cameras]
-    for image_id in image_ids[:: max(1, len(image_ids) // _IMAGES_LOOKED_AT)][:_IMAGES_LOOKED_AT]:
+    image_ids = image_ids[:: max(1, len(image_ids) // _IMAGES_LOOKED_AT)][:_IMAGES_LOOKED_AT]
+    pose_count = sum(len(scene.gt.rows(image_id)) for image_id in image_ids)
+    for image_id in image_ids:
         camera = scene.camera(image_id)
         poses = scene.poses(image_id)
         shapes = [shape for obj_id in poses.obj_ids if (shape := source.shape_m(obj_id))]
-        depth = scene.depth_file(image_id) if image_id in scene.depths else None
+        needs_depth = image_id in scene.depths and not evidence.depth_is_settled(pose_count)
+        depth = scene.depth_file(image_id) if needs_depth else None
         if len(shapes) == len(poses):
             rows = Rows.of(scene.info.rows(image_id) if image_id in scene.info else [])
             poses_m = poses.scaled(METRES_PER[source.pose_unit])
@@ -82,6 +86,11 @@ class _UnitEvidence:
             if depth_m is not None and is_in_image and (measured_m := depth_m[int(v), int(u)]) > 0:
                 self.depth_to_pose.append(float(measured_m / z))
 
+    def depth_is_settled(self, pose_count: int) -> bool:
+        """Whether so many ratios are plausible that the rest of these poses cannot raise a suspicion."""
+        plausible = sum(1 / _DEPTH_SURELY_OFF <= ratio <= _DEPTH_SURELY_OFF for ratio in self.depth_to_pose)
+        return plausible > _OUTLIER_SHARE * pose_count + 1
+
     def suspicion(self, model_unit: Unit, pose_unit: Unit) -> tuple[str, str] | None:
         """The likely cause and its remedy, if the evidence speaks against the units."""
         poses_off = _off(self.depth_to_pose, _DEPTH_SURELY_OFF)
@@ -118,7 +127,7 @@ def _off(ratios: list[float], limit: float) -> float:
     """The median ratio, if most ratios lie beyond the limit on the same side, or else 1."""
     if not ratios:
         return 1.0
-    low, median, high = np.quantile(ratios, [0.2, 0.5, 0.8])
+    low, median, high = np.quantile(ratios, [_OUTLIER_SHARE, 0.5, 1 - _OUTLIER_SHARE])
     return float(median) if low > limit or high < 1 / limit else 1.0
 
 
