@@ -13,16 +13,15 @@ from groundtrace.labelling import gl_context
 def opened(monkeypatch):
     """Opens a context on a machine with these EGL devices, and returns the one that it got."""
 
-    def platform(width, height, device):
+    def platform(egl, device):
         if device == "closed":
             raise RuntimeError("permission denied")
-        return SimpleNamespace(device=device, init_context=lambda: None, make_current=lambda: None)
+        return SimpleNamespace(device=device)
 
     def open_on(devices, cuda_numbers=()):
         monkeypatch.setattr(gl_context, "_cuda_number", lambda _, device: dict(cuda_numbers).get(device))
-        return gl_context._open_egl(
-            SimpleNamespace(query_devices=lambda: devices, EGLPlatform=platform)
-        ).device
+        monkeypatch.setattr(gl_context, "_open_egl_device", platform)
+        return gl_context._open_egl(SimpleNamespace(query_devices=lambda: devices)).device
 
     monkeypatch.delenv("EGL_DEVICE_ID", raising=False)
     monkeypatch.setattr(gl_context, "_is_software", lambda _, device: device == "software")

@@ -1,5 +1,8 @@
 """The mask pass against Cycles, BlenderProc, bop_toolkit, a published dataset and a plain ray caster."""
 
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import trimesh
@@ -172,6 +175,21 @@ def test_culling_the_triangles_of_a_dense_mesh_changes_no_pixel(seed, monkeypatc
     assert images[0].any()
     assert np.array_equal(*images)
     assert len(kept[0]) < 0.6 * len(faces)
+
+
+def test_a_thread_that_ends_leaves_the_other_threads_rasterizers_working():
+    box = [PosedMesh(Mesh.box(np.full(3, -0.1), np.full(3, 0.1)), pose(np.eye(3), (0, 0, 1.1)))]
+
+    def pixels():
+        return masks_from_depth(box, Camera(50, 50, 15.5, 15.5, 32, 32), None, PROFILES["exact"], 0)[
+            0
+        ].full.count
+
+    assert pixels() == 100
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(pixels).result() == 100
+    gc.collect()
+    assert pixels() == 100
 
 
 def test_a_footprint_wider_than_the_atlas_has_no_seam():

@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -122,9 +123,21 @@ def _started(platform: Any) -> Any:
     return platform
 
 
+def _open_egl_device(egl: ModuleType, device: Any) -> Any:
+    platform = egl.EGLPlatform(1, 1, device=device)
+    # When it is collected, as at a thread's end, pyrender's would end the display with all other contexts.
+    platform.delete_context = lambda: None
+    _started(platform)
+    release = weakref.finalize(
+        platform, egl.egl.eglDestroyContext, platform._egl_display, platform._egl_context
+    )
+    release.atexit = False
+    return platform
+
+
 def _open_egl(egl: ModuleType) -> Any:
     if chosen := os.environ.get("EGL_DEVICE_ID"):
-        return _started(egl.EGLPlatform(1, 1, device=egl.get_device_by_index(int(chosen))))
+        return _open_egl_device(egl, egl.get_device_by_index(int(chosen)))
 
     def rank(device: Any) -> tuple[bool, bool, bool]:
         number = _cuda_number(egl, device)
@@ -142,7 +155,7 @@ def _open_egl(egl: ModuleType) -> Any:
     failures = []
     for device in devices:
         try:
-            platform = _started(egl.EGLPlatform(1, 1, device=device))
+            platform = _open_egl_device(egl, device)
         except Exception as error:
             failures.append(error)
             continue
