@@ -155,7 +155,7 @@ def commands(work, with_large=True):
     for row in ROWS:
         if not re.search(os.environ.get("GROUNDTRACE_ROWS", ""), row.label):
             continue
-        start_up = _start_up_seconds(row)
+        start_up = min(_start_up_seconds(row) for _ in range(2))
         whole = [_seconds(row, fields, work) for fields in (sizes if row.grows else sizes[:1])]
         cells = [f"{start_up:.2f}", *(f"{max(seconds - start_up, 0):.2f}" for seconds in whole)]
         if released and row.against_release:

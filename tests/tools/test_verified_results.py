@@ -214,7 +214,7 @@ def test_export_refuses_masks_that_are_not_their_rows(tmp_path, format_name):
 @pytest.mark.parametrize("format_name", ["yolo-pose", "coco"])
 def test_keypoints_follow_a_model_that_was_changed_since_the_export(tmp_path, format_name):
     root = write_scene(tmp_path / "data", [[at(-100, 0, 500), at(100, 0, 500, 2)]]).parents[1]
-    export = ["export", root, "--format", format_name, "--keypoints", "box", "--out"]
+    export = ["export", root, "--format", format_name, "--keypoints", "box", "--val", 0, "--out"]
     run(*export, tmp_path / "again")
     write_models(root, SHAPES | {1: SHAPES[1].copy().apply_scale(1.03)})
     for name in ("again", "fresh"):
