@@ -11,6 +11,8 @@ from support.blender import blenderproc_run
 from support.commands import error_codes
 from support.raycast import cast_bop_image, image, load, mask
 
+pytestmark = pytest.mark.blender
+
 SCRIPTS = Path(__file__).with_name("scripts")
 SCENE = "bop/train_pbr/000000"
 MIXES = int(os.environ.get("GROUNDTRACE_MIXES", 16))
@@ -113,7 +115,7 @@ def test_spoilt_depth_is_replaced_with_a_warning(out, name):
     seen = mask(out / name / SCENE, "mask_visib", 0, 0)
     assert np.count_nonzero(~(depth_error_mm(out / name)[seen] < 0.2)) <= 2
     assert image(out / name / SCENE / "depth/000000.png")[0, 0] == 0, "the sky has no depth"
-    assert "sharp render" in outcome(out / name, "bop")["warnings"]
+    assert "one-sample render" in outcome(out / name, "bop")["warnings"]
 
 
 @pytest.mark.parametrize("name", ["under_a_thin_cover", "haze", "node_instances", "behind_a_holdout"])

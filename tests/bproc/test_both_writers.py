@@ -9,6 +9,8 @@ from support.blender import blenderproc_run
 from support.commands import error_codes, run
 from support.raycast import load
 
+pytestmark = pytest.mark.blender
+
 
 @pytest.mark.parametrize("first", ["ours", "native"])
 def test_both_writers_work_in_either_order_and_compare_explains_every_difference(tmp_path, first):

@@ -10,6 +10,8 @@ from support.commands import error_codes, findings, refused, run
 from support.paths import CHECKOUT
 from support.raycast import cast_bop_image, image, load, mask, wrong_share_of_visible_masks
 
+pytestmark = pytest.mark.blender
+
 SCENE = "train_pbr/000000"
 
 

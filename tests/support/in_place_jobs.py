@@ -9,7 +9,7 @@ import numpy as np
 
 from groundtrace.core.camera import Camera
 from groundtrace.core.poses import pose
-from groundtrace.datasets.bop.append import AppendSettings, NewFrame, append_frames
+from groundtrace.datasets.bop.append import AppendSettings, UnsavedDepth, append_frames
 from groundtrace.datasets.bop.layout import find_dataset
 from groundtrace.datasets.image import Image
 from groundtrace.jobs.journal import edit_in_place
@@ -88,9 +88,13 @@ def replace_an_object(root):
 
 def append_a_frame(root):
     """What write_bop does once Blender has been read."""
-    image = Image(camera=Camera.from_matrix(K, WIDTH, HEIGHT), instances=())
     color, depth_m = np.zeros((HEIGHT, WIDTH, 3), dtype=np.uint8), np.ones((HEIGHT, WIDTH))
-    frame = NewFrame(image, color, depth_m, {"cam_K": K.ravel().tolist(), "depth_scale": 1.0}, [], [], [])
+    frame = Image(
+        camera=Camera.from_matrix(K, WIDTH, HEIGHT),
+        instances=(),
+        unsaved_rgb=color,
+        depth=UnsavedDepth(depth_m, 1.0),
+    )
     settings = AppendSettings(1000, None, LabelOptions(), "mm", [1])
     with (
         edit_in_place(Path(root), "write_bop", {}, undoable=False) as editor,

@@ -216,6 +216,8 @@ class Image:
     camera_from_world: Floats | None = field(default=None, repr=False)
     instances: tuple[Instance, ...] = field(repr=False)
     rgb_file: Path | None = None
+    unsaved_rgb: NDArray[np.uint8] | None = field(default=None, repr=False)
+    """The colours of an image that has no file."""
     depth: DepthSource | None = field(default=None, repr=False)
     masks: MaskSource | None = field(default=None, repr=False)
     has_identity: bool = False
@@ -227,7 +229,7 @@ class Image:
 
     @cached_property
     def rgb(self) -> NDArray[np.uint8]:
-        return read_rgb(self.require_rgb_file())
+        return read_rgb(self.require_rgb_file()) if self.unsaved_rgb is None else self.unsaved_rgb
 
     @cached_property
     def depth_m(self) -> Floats | None:
@@ -294,12 +296,12 @@ def render_depths(image: Image) -> list[tuple[Box, Floats]]:
 def with_rendered_masks(image: Image, options: MaskOptions) -> Image:
     """The same image, with masks that were rendered under these options."""
     indices = [instance.index for instance in image.instances]
-    masks = _RenderedMasks(dict(zip(indices, render_masks(image, options), strict=True)))
+    masks = RenderedMasks(dict(zip(indices, render_masks(image, options), strict=True)))
     return image.with_instances(replace(instance, masks=masks) for instance in image.instances)
 
 
 @dataclass(frozen=True)
-class _RenderedMasks:
+class RenderedMasks:
     by_index: dict[int, InstanceMasks]
 
     def full(self, index: int) -> Mask:

@@ -15,7 +15,6 @@ import numpy as np
 
 import groundtrace
 from groundtrace.frontends.bproc import bop_writer
-from groundtrace.frontends.bproc.bop_writer import ScriptFrame
 from groundtrace.synth.capture import verify
 
 WORK = Path(sys.argv[1])
@@ -49,15 +48,17 @@ data = bproc.renderer.render()
 
 def unverified():
     """The masks then come from BOP's depth test, as they do in `annotate`."""
-    to_bop = ScriptFrame.to_bop
+    to_image = bop_writer._LabelledTargets.image
 
     def on_trust(verifier, depths_m, _):
-        pairs = zip(verifier.drawings, depths_m, strict=True)
-        return [verify.VerifiedFrame(drawing, [None] * TARGETS, depth_m) for drawing, depth_m in pairs]
+        pairs = zip(verifier._frames, depths_m, strict=True)
+        return [replace(frame, masks=[None] * TARGETS, depth_m=depth_m) for frame, depth_m in pairs]
 
     return [
         patch.object(verify.Verifier, "against_depth", on_trust),
-        patch.object(ScriptFrame, "to_bop", lambda *arguments: replace(to_bop(*arguments), masks=None)),
+        patch.object(
+            bop_writer._LabelledTargets, "image", lambda *given: replace(to_image(*given), masks=None)
+        ),
         patch.object(bop_writer, "warn_if_nothing_is_seen"),
     ]
 

@@ -6,36 +6,29 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ...core.poses import Floats
+from ...core.camera import Camera
+from ...core.poses import METRES_PER, Floats, Unit
 from ...io.files import list_names
 from ...io.images import encode_jpeg, encode_png
 from ...jobs.journal import Change
 from ...jobs.pool import Pool
-from ...labelling.masks import InstanceMasks
 from ...labelling.options import LabelOptions
-from ..image import Image
+from ..image import Image, RenderedMasks
 from .image_files import depth_png
 from .layout import Stream, numbered_images
-from .scene import DepthFile, Scene
+from .scene import DepthFile, Scene, camera_entry, gt_row
 from .scene_json import KeyedJson
 from .writer import ImageEntries, MaskFolders, label_image, write_labels, write_scene
 
 
 @dataclass(frozen=True)
-class NewFrame:
-    image: Image
-    """Its image id and depth file are filled in when it is placed."""
-    color: NDArray[np.uint8]
+class UnsavedDepth:
     depth_m: Floats
-    camera_entry: dict[str, Any]
-    gt_rows: list[dict[str, Any]]
-    ignored: list[str]
-    """The names of objects that were left out for being too far away."""
-    masks: list[InstanceMasks] | None = None
-    """One for each instance, where they are known already."""
+    scale_mm: float
+    """The `depth_scale` that it is to be stored with."""
+
+    def read_m(self, camera: Camera) -> Floats:
+        return self.depth_m
 
 
 @dataclass(frozen=True)
@@ -44,18 +37,22 @@ class AppendSettings:
     jpeg_quality: int | None
     labels: LabelOptions | None
     """None writes no masks, gt_info or COCO."""
-    unit: str
+    unit: Unit
     categories: list[int]
 
 
 def append_frames(
-    root: Path, frames: Sequence[NewFrame], settings: AppendSettings, change: Change, pool: Pool
+    root: Path, frames: Sequence[Image], settings: AppendSettings, change: Change, pool: Pool
 ) -> None:
+    """Each frame has an `UnsavedDepth`, and `RenderedMasks` if its masks are known already.
+
+    The log keeps its `provenance["too_far"]`, the names of objects that were left out.
+    """
     for stream, placed in _chunks(root, frames, settings.frames_per_chunk):
         _append_to_chunk(stream, placed, settings, change, pool)
 
 
-def _chunks(root: Path, frames: Sequence[NewFrame], size: int) -> Iterator[tuple[Stream, list[NewFrame]]]:
+def _chunks(root: Path, frames: Sequence[Image], size: int) -> Iterator[tuple[Stream, list[Image]]]:
     split = root / "train_pbr"
     names = {int(name): name for name in list_names(split) if name.isdecimal()}
     chunk = max(names, default=0)
@@ -70,7 +67,7 @@ def _chunks(root: Path, frames: Sequence[NewFrame], size: int) -> Iterator[tuple
     while frames:
         if first < size:
             placed = zip(range(first, size), frames, strict=False)
-            yield stream, [replace(new, image=replace(new.image, image_id=number)) for number, new in placed]
+            yield stream, [replace(image, image_id=number) for number, image in placed]
             frames = frames[size - first :]
         chunk += 1
         first = 0
@@ -78,7 +75,7 @@ def _chunks(root: Path, frames: Sequence[NewFrame], size: int) -> Iterator[tuple
 
 
 def _append_to_chunk(
-    stream: Stream, frames: list[NewFrame], settings: AppendSettings, change: Change, pool: Pool
+    stream: Stream, frames: list[Image], settings: AppendSettings, change: Change, pool: Pool
 ) -> None:
     folders = [stream.image_folder, stream.depth_folder]
     if settings.labels:
@@ -95,33 +92,39 @@ def _append_to_chunk(
         change.stage_all_in(folder)
 
     facts: dict[str, Any] = {
-        "images": [frames[0].image.image_id, frames[-1].image.image_id],
+        "images": [frames[0].image_id, frames[-1].image_id],
         "model_unit": settings.unit,
         "pose_unit": settings.unit,
-        "too_far": {frame.image.image_id: frame.ignored for frame in frames if frame.ignored},
+        "too_far": {
+            one.image_id: one.provenance["too_far"] for one in frames if one.provenance.get("too_far")
+        },
     }
     if settings.labels:
         facts |= settings.labels.labelling() | {"renderer": renderer, "dropped": writer.drops}
     writer.log("write_bop", **facts)
 
 
-def _write_frame(settings: AppendSettings, folders: list[Path], frame: NewFrame) -> ImageEntries:
+def _write_frame(settings: AppendSettings, folders: list[Path], image: Image) -> ImageEntries:
     colors, depths, *masks = folders
-    image = frame.image
+    assert isinstance(image.depth, UnsavedDepth)
     if settings.jpeg_quality is None:
         color_file = colors / f"{image.image_id:06d}.png"
-        color_file.write_bytes(encode_png(frame.color))
+        color_file.write_bytes(encode_png(image.rgb))
     else:
         color_file = colors / f"{image.image_id:06d}.jpg"
-        color_file.write_bytes(encode_jpeg(frame.color, settings.jpeg_quality))
-    depth = DepthFile(depths / f"{image.image_id:06d}.png", frame.camera_entry["depth_scale"])
-    depth.path.write_bytes(depth_png(frame.depth_m, depth.scale_mm))
+        color_file.write_bytes(encode_jpeg(image.rgb, settings.jpeg_quality))
+    depth = DepthFile(depths / f"{image.image_id:06d}.png", image.depth.scale_mm)
+    depth.path.write_bytes(depth_png(image.depth.depth_m, depth.scale_mm))
 
     entries = ImageEntries(image.image_id, image.size)
-    if settings.labels and frame.masks is not None:
-        entries = write_labels(image, frame.masks, settings.labels, MaskFolders(masks[0], masks[1]))
+    if settings.labels and isinstance(image.masks, RenderedMasks):
+        known = [image.masks.by_index[instance.index] for instance in image.instances]
+        entries = write_labels(image, known, settings.labels, MaskFolders(masks[0], masks[1]))
     elif settings.labels:
         # Visibility is decided on the depth as stored, so `annotate` arrives at the same masks.
         entries = label_image(settings.labels, MaskFolders(masks[0], masks[1]), replace(image, depth=depth))
     file_name = f"{colors.name}/{color_file.name}"
-    return replace(entries, pose_rows=frame.gt_rows, camera=frame.camera_entry, file_name=file_name)
+    per_m = 1 / METRES_PER[settings.unit]
+    rows = [gt_row(one.obj_id or 0, one.camera_from_model, per_m) for one in image.instances]
+    camera = camera_entry(image.camera, depth.scale_mm, image.camera_from_world, per_m)
+    return replace(entries, pose_rows=rows, camera=camera, file_name=file_name)

@@ -5,36 +5,33 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...core.errors import InputError
 from ...core.frustum import touches
 from ...core.mesh import Mesh
-from ...core.poses import METRES_PER, Floats, Unit, transform
-from ...datasets.bop.append import AppendSettings, NewFrame, append_frames
+from ...core.poses import METRES_PER, Unit, transform
+from ...datasets.bop.append import AppendSettings, UnsavedDepth, append_frames
 from ...datasets.bop.image_files import fitting_depth_scale
 from ...datasets.bop.layout import Stream, subfolders
 from ...datasets.bop.models import INFO_NAME, MeshFile, Models, info_entry
-from ...datasets.bop.scene import camera_entry, gt_row, root_camera
+from ...datasets.bop.scene import root_camera
 from ...datasets.bop.scene_log import read_runs
-from ...datasets.image import Image, Instance
+from ...datasets.image import Image, RenderedMasks
 from ...io.files import json_bytes, read_json
 from ...io.mesh.model_files import read_mesh, write_ply
 from ...jobs.journal import Change, edit_in_place
 from ...labelling.options import Drop, LabelOptions, ProfileName
-from ...labelling.rasterizer import PosedMesh
 from ...models.symmetry_search import find_symmetries
-from ...synth.capture.depsgraph.frames import EvaluatedFrame
+from ...synth.capture.depsgraph.frames import CapturedFrame
+from ...synth.capture.mesh_cache import MeshCache
 from ...synth.capture.targets import ModelIds, Target, warn
-from ...synth.capture.verify import VerifiedFrame, Verifier, warn_if_nothing_is_seen
-from ...verification.mesh_cache import MeshCache
+from ...synth.capture.verify import Verifier, warn_if_nothing_is_seen
 from .script_scene import color_for, depth_for, read_script_scene, require_targets
-from .worker_pool import drawing_pool
+from .worker_pool import rasterizing_pool
 
 # What the depth test needs besides one step of the PNG, on slopes, as a share of the distance.
 _SLOPE_MARGIN = 3e-4
@@ -93,7 +90,7 @@ def write_bop(
         calc_mask_info_coco: Whether to write masks, scene_gt_info.json and COCO.
         delta: How far, in metres, depth that is not exact may lie from a surface. Under the profiles
             "blenderproc" and "bop_toolkit" it is the tolerance of BOP's visibility test.
-        num_worker: The processes that draw. By default one for each 24 frames, up to one a core.
+        num_worker: The processes that rasterize. By default one for each 24 frames, up to one a core.
         profile: Where in a pixel masks are sampled, and what counts as visible.
         drop: Which poses to leave out: "none", those "outside" the image, or all that are "invisible".
         symmetries: "auto" finds each model's symmetries for models_info.json; "texture" minds colours too.
@@ -130,48 +127,50 @@ def write_bop(
     if root.exists() and not append_to_existing_output:
         raise FileExistsError(f"{root} exists already. Choose another folder, or append to it.")
 
-    targets, readings = read_script_scene(target_objects, lambda obj: _is_default_target(obj, dataset))
+    targets, frames = read_script_scene(target_objects, lambda obj: _is_default_target(obj, dataset))
     wanted = f"has the bop_dataset_name {dataset!r}" if dataset else "is a mesh with a category_id"
     require_targets(
         targets, target_objects, f"no rendered object {wanted}", not subfolders(root / "train_pbr")
     )
-    colors_by_frame = [color_for(colors, reading) for reading in readings]
-    depths_m = [depth_for(depths, reading) for reading in readings]
+    colors_by_frame = [color_for(colors, frame) for frame in frames]
+    depths_m = [depth_for(depths, frame) for frame in frames]
 
-    # BlenderProc takes 0 for no workers. One is the fewest here, as nothing is drawn inside Blender.
+    # BlenderProc takes 0 for no workers. One is the fewest here, as nothing is rasterized inside Blender.
     workers = None if num_worker is None else max(num_worker, 1)
-    with tempfile.TemporaryDirectory() as scratch, drawing_pool(workers, len(readings)) as pool:
-        shipper = MeshCache(Path(scratch))
-        verifier = Verifier(targets, readings, shipper, pool, needs_opengl=calc_mask_info_coco)
-        verified = verifier.against_depth(depths_m, delta)
-        frames = [
-            ScriptFrame(targets, *parts, ignore_dist_thres)
-            for parts in zip(readings, verified, colors_by_frame, strict=True)
-        ]
-        require_poses(frames, labels)
-        warn_of_far_targets(frames)
-        warn_if_nothing_is_seen(verified)
+    with tempfile.TemporaryDirectory() as scratch, rasterizing_pool(workers, len(frames)) as pool:
+        meshes = MeshCache(Path(scratch))
+        verifier = Verifier(targets, frames, meshes, pool, needs_opengl=calc_mask_info_coco)
+        frames = verifier.against_depth(depths_m, delta)
+        selection = _LabelledTargets(targets, ignore_dist_thres)
+        selection.require_poses(frames, labels)
+        warn_if_nothing_is_seen(frames)
 
         with edit_in_place(root, "write_bop", {}, undoable=False, wait=True) as editor:
             _require_same_unit(root, annotation_unit)
             with editor.change("models") as change:
-                ids = store_models(root, frames, annotation_unit, symmetries, change)
-            new_frames = [
-                frame.to_bop(ids, annotation_unit, depth_scale, save_world2cam, profile) for frame in frames
-            ]
+                shapes = [shape for frame in frames for shape in selection.shapes(frame)]
+                ids = store_models(root, shapes, annotation_unit, symmetries, change)
+            images = []
+            for frame, color in zip(frames, colors_by_frame, strict=True):
+                image = replace(selection.image(frame, meshes, ids, depth_scale), unsaved_rgb=color)
+                if not save_world2cam:
+                    image = replace(image, camera_from_world=None)
+                if profile != "exact":  # these reproduce programs that decide visibility by the stored depth
+                    image = replace(image, masks=None)
+                images.append(image)
             settings = AppendSettings(
                 frames_per_chunk,
                 jpg_quality if file_format == "JPEG" else None,
-                replace(labels, delta_mm=effective_delta_mm(frames, labels, depth_scale)),
+                replace(labels, delta_mm=selection.effective_delta_mm(frames, labels, depth_scale)),
                 annotation_unit,
                 sorted({target.category for target in targets if target.category is not None} | ids.in_use()),
             )
             if not calc_mask_info_coco:
                 settings = replace(settings, labels=None)
             with editor.change("frames") as change:
-                append_frames(root, new_frames, settings, change, pool)
+                append_frames(root, images, settings, change, pool)
                 stored = read_json(root / "camera.json") if (root / "camera.json").exists() else {}
-                camera = root_camera(readings[0].camera, depth_scale)
+                camera = root_camera(frames[0].camera, depth_scale)
                 change.write(root / "camera.json", json_bytes(stored | camera))
 
 
@@ -190,127 +189,94 @@ def _require_same_unit(root: Path, unit: Unit) -> None:
 
 
 @dataclass(frozen=True)
-class ScriptFrame:
-    """One frame of a `write_bop` call."""
+class _LabelledTargets:
+    """Those of a call's targets that are near enough to a frame's camera to get a label."""
 
     targets: Sequence[Target]
-    reading: EvaluatedFrame
-    verified: VerifiedFrame
-    color: NDArray[np.uint8]
     farthest_m: float
 
-    @cached_property
-    def labelled(self) -> dict[int, PosedMesh]:
-        """The targets that are near enough to get a label, by index."""
-        poses = self.verified.drawing.camera_from_model
-        return {
-            index: PosedMesh(posed.require_mesh_m(), poses[index])
-            for index, posed in enumerate(self.reading.targets)
-            if np.linalg.norm(poses[index][:3, 3]) <= self.farthest_m
-        }
+    def indices(self, frame: CapturedFrame) -> list[int]:
+        places_m = [
+            target.world_from_model[:3, 3] - frame.world_from_camera[:3, 3] for target in frame.targets
+        ]
+        return [index for index, place_m in enumerate(places_m) if np.linalg.norm(place_m) <= self.farthest_m]
 
-    @property
-    def too_far(self) -> list[str]:
-        return [target.name for index, target in enumerate(self.targets) if index not in self.labelled]
+    def too_far(self, frame: CapturedFrame) -> list[str]:
+        near = set(self.indices(frame))
+        return [target.name for index, target in enumerate(self.targets) if index not in near]
 
-    @cached_property
-    def stored_depth_m(self) -> Floats:
-        """With 0 for the sky, as BOP has it."""
-        return np.where(np.isfinite(self.verified.depth_m), self.verified.depth_m, np.float32(0))
+    def shapes(self, frame: CapturedFrame) -> list[tuple[Target, Mesh]]:
+        return [(self.targets[k], frame.targets[k].require_mesh_m()) for k in self.indices(frame)]
 
-    @cached_property
-    def reach_m(self) -> float:
+    def reach_m(self, frame: CapturedFrame) -> float:
         """The greatest depth at which a labelled target can show."""
-        camera = self.reading.camera
         depths_m = [
             transform(posed.camera_from_model, posed.mesh_m.corners)[:, 2].max()
-            for posed in self.labelled.values()
-            if touches(posed.mesh_m, posed.camera_from_model, camera, camera.image)
+            for posed in map(frame.posed_mesh, self.indices(frame))
+            if touches(posed.mesh_m, posed.camera_from_model, frame.camera, frame.camera.image)
         ]
-        return float(min(max(depths_m, default=0), self.stored_depth_m.max()))
+        farthest_m = frame.depth_m.max(initial=0, where=np.isfinite(frame.depth_m))
+        return float(min(max(depths_m, default=0), farthest_m))
 
-    def obj_ids(self, ids: ModelIds) -> list[int]:
-        return [ids.resolve(self.targets[index], posed.mesh_m) for index, posed in self.labelled.items()]
-
-    def to_bop(
-        self, ids: ModelIds, unit: Unit, depth_scale: float, save_world2cam: bool, profile: ProfileName
-    ) -> NewFrame:
-        scale = fitting_depth_scale(self.reach_m, depth_scale)
+    def image(self, frame: CapturedFrame, meshes: MeshCache, ids: ModelIds, depth_scale: float) -> Image:
+        """The frame as `append_frames` takes it, but for its colours."""
+        scale = fitting_depth_scale(self.reach_m(frame), depth_scale)
         if scale != depth_scale:
             warn(
                 f"depth_scale {depth_scale:g} reaches {65.535 * depth_scale:g} m and some objects lie beyond,"
                 f" so their images get depth_scale {scale:g} in scene_camera.json."
             )
-        camera = self.reading.camera
-        drawing = self.verified.drawing
-        per_m = 1 / METRES_PER[unit]
-        obj_ids = self.obj_ids(ids)
-        instances = tuple(
-            Instance(
-                index=place,
-                obj_id=obj_ids[place],
-                class_id=self.targets[index].category,
-                camera_from_model=drawing.camera_from_model[index],
-                is_rendered=index not in drawing.unrendered,
-                camera=camera,
-                model=drawing.meshes[index],
+        image = frame.image(meshes)
+        instances = []
+        masks = {}
+        for place, index in enumerate(self.indices(frame)):
+            target = self.targets[index]
+            obj_id = ids.resolve(target, frame.targets[index].require_mesh_m())
+            instances.append(
+                replace(image.instances[index], index=place, obj_id=obj_id, class_id=target.category)
             )
-            for place, index in enumerate(self.labelled)
-        )
-        camera_from_world = np.linalg.inv(self.reading.world_from_camera) if save_world2cam else None
-        # The other profiles reproduce other programs, which decide visibility by the stored depth.
-        masks = [self.verified.masks[index] for index in self.labelled] if profile == "exact" else None
-        return NewFrame(
-            Image(camera=camera, instances=instances),
-            self.color,
-            self.stored_depth_m,
-            camera_entry(camera, scale, camera_from_world, per_m),
-            [gt_row(obj_ids[one.index], one.camera_from_model, per_m) for one in instances],
-            self.too_far,
-            masks,
+            masks[place] = frame.masks[index]
+        depth_m = np.where(np.isfinite(frame.depth_m), frame.depth_m, np.float32(0))  # BOP's sky is 0
+        return replace(
+            image,
+            instances=tuple(instances),
+            depth=UnsavedDepth(depth_m, scale),
+            masks=RenderedMasks(masks),
+            provenance={"too_far": self.too_far(frame)},
         )
 
+    def require_poses(self, frames: Sequence[CapturedFrame], options: LabelOptions) -> None:
+        """Refuses a call whose targets would all be left out in every frame, and warns of far ones."""
+        if not self.targets:
+            return
+        too_far = ", ".join(sorted({name for frame in frames for name in self.too_far(frame)}))
+        beyond = f"beyond ignore_dist_thres ({self.farthest_m:g} m): {too_far}"
+        poses = [(frame, index) for frame in frames for index in self.indices(frame)]
+        if not poses:
+            raise InputError("target_objects", f"no pose would be labelled, as all are {beyond}", _FAR_REMEDY)
+        if all(options.drop_reason(frame.posed_mesh(k), frame.masks[k], frame.camera) for frame, k in poses):
+            raise InputError(
+                "target_objects",
+                f"no pose would be labelled, as all are {options.drop} in every frame,"
+                f" and drop={options.drop!r}",
+                "Aim the camera at the targets, or keep such poses with drop='none'",
+            )
+        if too_far:
+            warn(f"Left unlabelled for being {beyond}. {_FAR_REMEDY}.")
 
-def require_poses(frames: Sequence[ScriptFrame], options: LabelOptions) -> None:
-    """Refuses a call whose targets would all be left out, in every frame."""
-    if not frames[0].targets:
-        return
-    if not any(frame.labelled for frame in frames):
-        cause = (
-            f"no pose would be labelled, as all are beyond ignore_dist_thres ({frames[0].farthest_m:g} m):"
-            f" {', '.join(frames[0].too_far)}"
-        )
-        raise InputError("target_objects", cause, _FAR_REMEDY)
-    for frame in frames:
-        for index, posed in frame.labelled.items():
-            if options.drop_reason(posed, frame.verified.masks[index], frame.reading.camera) is None:
-                return
-    raise InputError(
-        "target_objects",
-        f"no pose would be labelled, as all are {options.drop} in every frame, and drop={options.drop!r}",
-        "Aim the camera at the targets, or keep such poses with drop='none'",
-    )
-
-
-def warn_of_far_targets(frames: Sequence[ScriptFrame]) -> None:
-    if names := sorted({name for frame in frames for name in frame.too_far}):
-        warn(
-            f"Left unlabelled for being beyond ignore_dist_thres ({frames[0].farthest_m:g} m):"
-            f" {', '.join(names)}. {_FAR_REMEDY}."
-        )
-
-
-def effective_delta_mm(frames: Sequence[ScriptFrame], options: LabelOptions, depth_scale: float) -> float:
-    """The tolerance with which BOP's depth test finds these frames' masks again, for the log."""
-    if options.profile != "exact" or not all(frame.verified.is_depth_exact for frame in frames):
-        return options.delta_mm
-    reach_m = max(frame.reach_m for frame in frames)
-    needed_mm = fitting_depth_scale(reach_m, depth_scale) + 1000 * _SLOPE_MARGIN * reach_m
-    return min(options.delta_mm, round(needed_mm, 3))
+    def effective_delta_mm(
+        self, frames: Sequence[CapturedFrame], options: LabelOptions, depth_scale: float
+    ) -> float:
+        """The tolerance with which BOP's depth test finds these frames' masks again, for the log."""
+        if options.profile != "exact" or not all(frame.is_depth_exact for frame in frames):
+            return options.delta_mm
+        reach_m = max(map(self.reach_m, frames))
+        needed_mm = fitting_depth_scale(reach_m, depth_scale) + 1000 * _SLOPE_MARGIN * reach_m
+        return min(options.delta_mm, round(needed_mm, 3))
 
 
 def store_models(
-    root: Path, frames: Sequence[ScriptFrame], unit: Unit, symmetries: SymmetryChoice, change: Change
+    root: Path, shapes: Sequence[tuple[Target, Mesh]], unit: Unit, symmetries: SymmetryChoice, change: Change
 ) -> ModelIds:
     """Stages each labelled shape that the dataset lacks, and returns the ids of all."""
     models = Models(root / "models")
@@ -318,8 +284,8 @@ def store_models(
     for obj_id, path in models.files.items():
         category = models.info.get(obj_id, {}).get("category_id", obj_id)
         ids.know(obj_id, category, MeshFile(path, METRES_PER[unit]).load_m)
-    for frame in frames:
-        frame.obj_ids(ids)
+    for target, mesh_m in shapes:
+        ids.resolve(target, mesh_m)
 
     info_file = models.folder / INFO_NAME
     stored_info = read_json(info_file) if info_file.exists() else {}

@@ -13,12 +13,12 @@ from ...core.errors import InputError
 from ...datasets.dump.reader import Dump
 from ...io.images import encode_png
 from ...synth.capture.dump_scene import add_scene, open_capture
+from ...synth.capture.mesh_cache import MeshCache
 from ...synth.capture.verify import Verifier, warn_if_nothing_is_seen
 from ...synth.recipe.schema import MAX_ACTORS
-from ...verification.mesh_cache import MeshCache
 from ...version import __version__
 from .script_scene import color_for, read_script_scene, require_targets
-from .worker_pool import drawing_pool
+from .worker_pool import rasterizing_pool
 
 
 def write_dump(
@@ -50,23 +50,23 @@ def write_dump(
     """
     dump = Dump(Path(output_dir, "dump").absolute())
     is_new = open_capture(dump) is None  # a refusal comes before the rendering
-    targets, readings = read_script_scene(target_objects, lambda obj: "category_id" in obj, with_scenery=True)
+    targets, frames = read_script_scene(target_objects, lambda obj: "category_id" in obj, with_scenery=True)
     require_targets(targets, target_objects, "no rendered object has a category_id", is_new)
     if len(targets) > MAX_ACTORS:
         cause = f"{len(targets)} are past the limit of {MAX_ACTORS}"
         raise InputError("target_objects", cause, "Split the scene")
 
-    with tempfile.TemporaryDirectory() as scratch, drawing_pool(None, len(readings)) as pool:
-        verifier = Verifier(targets, readings, MeshCache(Path(scratch)), pool, needs_opengl=False)
+    with tempfile.TemporaryDirectory() as scratch, rasterizing_pool(None, len(frames)) as pool:
+        verifier = Verifier(targets, frames, MeshCache(Path(scratch)), pool, needs_opengl=False)
         verified = verifier.against_own_render()
     warn_if_nothing_is_seen(verified)
     if colors is None:
         colors = bproc.renderer.render()["colors"]
-    rgb_pngs = [encode_png(color_for(colors, reading)) for reading in readings]
+    rgb_pngs = [encode_png(color_for(colors, frame)) for frame in frames]
     generator = {
         "groundtrace": __version__,
         "blender": bpy.app.version_string,
         "blenderproc": bproc.__version__,
     }
-    add_scene(dump, targets, zip(readings, verified, rgb_pngs, strict=True), generator, seed)
+    add_scene(dump, targets, zip(verified, rgb_pngs, strict=True), generator, seed)
     return dump.root

@@ -17,7 +17,7 @@ from ...io.images import require_supported_size
 from ...synth.blender.overrides import curves_of
 from ...synth.capture.depsgraph.frames import (
     Assembly,
-    EvaluatedFrame,
+    CapturedFrame,
     assemblies_of,
     image_size,
     read_scene,
@@ -32,20 +32,20 @@ _LARGEST_CATEGORY = 999_999
 
 def read_script_scene(
     entities: Sequence[Any] | None, is_default: Callable[[Any], bool], *, with_scenery: bool = False
-) -> tuple[list[Target], list[EvaluatedFrame]]:
+) -> tuple[list[Target], list[CapturedFrame]]:
     """The targets, and the frame of each camera pose.
 
     Without `entities`, the targets are the objects that pass `is_default` and that some frame renders.
     """
-    frames = _frame_numbers()
+    numbers = _frame_numbers()
     _require_plain_camera()
     assemblies = (
-        _rendered_assemblies(is_default, frames) if entities is None else _assemblies(entities, frames)
+        _rendered_assemblies(is_default, numbers) if entities is None else _assemblies(entities, numbers)
     )
     targets = [_target_of(assembly) for assembly in assemblies]
-    readings = read_scene(assemblies, frames, with_scenery=with_scenery)
-    require_labellable(targets, readings)
-    return targets, readings
+    frames = read_scene(assemblies, numbers, with_scenery=with_scenery)
+    require_labellable(targets, frames)
+    return targets, frames
 
 
 def require_targets(
@@ -135,12 +135,12 @@ def _target_of(assembly: Assembly) -> Target:
 
 def _image_for(name: str, images: Sequence[Any] | None, frame: int, camera: Camera) -> NDArray[Any]:
     """One frame's image, out of those that the argument `name` holds."""
-    frames = _frame_numbers()
+    numbers = _frame_numbers()
     count = 0 if images is None else len(images)
-    if images is None or count not in (len(frames), frames.stop):
-        cause = f"it holds {count} images, and the scene has {len(frames)} camera poses"
+    if images is None or count not in (len(numbers), numbers.stop):
+        cause = f"it holds {count} images, and the scene has {len(numbers)} camera poses"
         raise InputError(name, cause, "Pass what bproc.renderer.render() returned, with depth output enabled")
-    image = np.asarray(images[frame - frames.stop])
+    image = np.asarray(images[frame - numbers.stop])
     if image.shape[:2] != camera.image.shape:
         raise InputError(
             name,
@@ -151,16 +151,16 @@ def _image_for(name: str, images: Sequence[Any] | None, frame: int, camera: Came
     return image
 
 
-def color_for(colors: Sequence[Any] | None, reading: EvaluatedFrame) -> NDArray[np.uint8]:
-    color = _image_for("colors", colors, reading.number, reading.camera)
+def color_for(colors: Sequence[Any] | None, frame: CapturedFrame) -> NDArray[np.uint8]:
+    color = _image_for("colors", colors, frame.number, frame.camera)
     if color.dtype == np.uint8:
         return color
     return np.clip(np.rint(color), 0, 255).astype(np.uint8)
 
 
-def depth_for(depths: Sequence[Any] | None, reading: EvaluatedFrame) -> Floats:
+def depth_for(depths: Sequence[Any] | None, frame: CapturedFrame) -> Floats:
     """In metres, with `inf` for the sky and 0 for no measurement."""
-    given = _image_for("depths", depths, reading.number, reading.camera)
+    given = _image_for("depths", depths, frame.number, frame.camera)
     depth_m = np.fmax(given if given.ndim == 2 else given[..., 0], 0, dtype=np.float32)
     depth_m[depth_m >= SKY_FROM_M] = np.inf
     return depth_m

@@ -1,7 +1,7 @@
-"""The processes that draw for a script.
+"""The processes that rasterize masks for a script.
 
-Nothing is drawn in Blender's own process. BlenderProc's writer forks, and hangs if an OpenGL context is open
-then; and when it is done it closes the display that our context would share with its own.
+Nothing is rasterized in Blender's own process. BlenderProc's writer forks, and hangs if an OpenGL context is
+open then; and when it is done it closes the display that our context would share with its own.
 """
 
 import atexit
@@ -17,7 +17,7 @@ _kept: dict[int, tuple[Pool, ExitStack]] = {}
 
 
 @contextmanager
-def drawing_pool(workers: int | None, frames: int) -> Iterator[Pool]:
+def rasterizing_pool(workers: int | None, frames: int) -> Iterator[Pool]:
     """A pool for these many frames. A lone worker is kept for the next call, as it is slow to start."""
     with open_pool(workers, frames) as pool:
         if pool is not IN_THIS_PROCESS:

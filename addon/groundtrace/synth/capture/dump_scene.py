@@ -38,9 +38,8 @@ from ...verification.render_verification import identity_of
 from ..blender.meshes import BlenderBvhMesh
 from ..scene.ground_trace import trace_ground
 from ..scene.raycast import BvhMesh, RaycastObject, RaycastScene
-from .depsgraph.frames import EvaluatedFrame
+from .depsgraph.frames import CapturedFrame
 from .targets import ModelIds, Target
-from .verify import VerifiedFrame
 
 _POLICY = "script"
 
@@ -66,11 +65,11 @@ def open_capture(dump: Dump) -> Capture | None:
 def add_scene(
     dump: Dump,
     targets: Sequence[Target],
-    frames: Iterable[tuple[EvaluatedFrame, VerifiedFrame, bytes]],
+    frames: Iterable[tuple[CapturedFrame, bytes]],
     generator: Mapping[str, str],
     seed: int | None = None,
 ) -> None:
-    """Adds frames as one scene. Each is its reading, with scenery; its verified labels; and its colour PNG.
+    """Adds frames as one scene. Each was read with its scenery and verified, and comes with its colour PNG.
 
     `generator` names the programs and their versions, for a new dump's record.
     """
@@ -79,8 +78,8 @@ def add_scene(
         capture = open_capture(dump) or Capture(camera={"policy": _POLICY}, generator=dict(generator))
         scene = _AddedScene(dump, work, capture, targets, seed)
         try:
-            for index, (reading, verified, rgb_png) in enumerate(frames):
-                scene.write(index, reading, verified, rgb_png)
+            for index, (frame, rgb_png) in enumerate(frames):
+                scene.write(index, frame, rgb_png)
         finally:
             if (dump.root / CAPTURE).exists():
                 refresh_index(dump)
@@ -109,25 +108,27 @@ class _AddedScene:
     def _shape_of(self, mesh: Mesh) -> BvhMesh:
         return self._shapes.setdefault(mesh, BlenderBvhMesh(mesh))
 
-    def _actors(self, reading: EvaluatedFrame) -> list[Actor]:
+    def _actors(self, frame: CapturedFrame) -> list[Actor]:
         """Declares new models and classes, and traces the ground again if anything has moved."""
-        solids = [
+        objects = [
             RaycastObject(target.name, self._shape_of(posed.require_mesh_m()), posed.world_from_model)
-            for target, posed in zip(self._targets, reading.targets, strict=True)
+            for target, posed in zip(self._targets, frame.targets, strict=True)
         ]
-        rendered = [solid for solid, posed in zip(solids, reading.targets, strict=True) if posed.is_rendered]
+        rendered = [obj for obj, posed in zip(objects, frame.targets, strict=True) if posed.is_rendered]
         scenery = [
             RaycastObject(part.owner.name, self._shape_of(part.mesh), part.world_from_part)
-            for part in reading.scenery
+            for part in frame.scenery
             if part.mesh
         ]
-        state = [(s.name, s.shape.mesh, s.world_from_local.tobytes()) for s in (*solids, *scenery, *rendered)]
+        state = [
+            (s.name, s.shape.mesh, s.world_from_local.tobytes()) for s in (*objects, *scenery, *rendered)
+        ]
         if state != self._traced_state:
             world = RaycastScene([*scenery, *rendered])
             self._traced_state = state
-            self._traced = [self._actor(index, solid, world) for index, solid in enumerate(solids)]
+            self._traced = [self._actor(index, obj, world) for index, obj in enumerate(objects)]
             colors = self._capture.identity.colors
-            colors += [identity_color(index) for index in range(len(colors), len(solids))]
+            colors += [identity_color(index) for index in range(len(colors), len(objects))]
             write_capture(self._dump.root, self._capture)
         return self._traced
 
@@ -159,41 +160,41 @@ class _AddedScene:
     def _stored(self, file: str) -> MeshFile:
         return MeshFile(self._dump.root / file, 1.0)
 
-    def _actor(self, index: int, solid: RaycastObject, world: RaycastScene) -> Actor:
+    def _actor(self, index: int, obj: RaycastObject, world: RaycastScene) -> Actor:
         target = self._targets[index]
         return Actor(
-            name=solid.name,
+            name=obj.name,
             label=self._declare_class(target),
             label_id=target.category,
-            pos=point_to_dump(solid.world_from_local[:3, 3]),
-            world_from_model=to_dump(solid.world_from_local),
+            pos=point_to_dump(obj.world_from_local[:3, 3]),
+            world_from_model=to_dump(obj.world_from_local),
             color=identity_color(index),
-            model=self._declare_model(target, solid.shape.mesh),
+            model=self._declare_model(target, obj.shape.mesh),
             spawn=f"c{index:05d}",
-            ground=trace_ground(solid, world),
+            ground=trace_ground(obj, world),
         )
 
-    def write(self, index: int, reading: EvaluatedFrame, verified: VerifiedFrame, rgb_png: bytes) -> None:
-        actors = self._actors(reading)
-        frame = Frame(
+    def write(self, index: int, frame: CapturedFrame, rgb_png: bytes) -> None:
+        actors = self._actors(frame)
+        record = Frame(
             id=frame_name(self._first_frame + index),
             scene=self._scene,
             index=index,
             seed=self._seed,
             config_sha256=self._capture.config_sha256,
-            camera=FrameCamera.of(reading.camera, reading.world_from_camera, None, _POLICY),
+            camera=FrameCamera.of(frame.camera, frame.world_from_camera, None, _POLICY),
             viewpoint_validation=ViewpointValidation(
                 accepted=True,
                 attempts=1,
-                visible_targets=sum(masks.visible.count > 0 for masks in verified.masks),
-                depth_valid_percent=round(100 * float(np.isfinite(verified.depth_m).mean()), 2),
+                visible_targets=sum(masks.visible.count > 0 for masks in frame.masks),
+                depth_valid_percent=round(100 * float(np.isfinite(frame.depth_m).mean()), 2),
             ),
             actors=actors,
         )
-        manifest = manifest_of(frame, len(actors), [_candidate(k, actor) for k, actor in enumerate(actors)])
-        identity = identity_of(verified.masks, reading.camera)
+        manifest = manifest_of(record, len(actors), [_candidate(k, actor) for k, actor in enumerate(actors)])
+        identity = identity_of(frame.masks, frame.camera)
         staging = self._work / "frames"
-        write_frame(self._dump.root, staging, frame, manifest, rgb_png, identity, verified.depth_m)
+        write_frame(self._dump.root, staging, record, manifest, rgb_png, identity, frame.depth_m)
 
 
 def _candidate(request: int, actor: Actor) -> Candidate:

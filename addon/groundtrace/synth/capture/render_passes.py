@@ -1,4 +1,4 @@
-"""A render of depth and object index alone: one sharp ray through the centre of each pixel."""
+"""A render of depth and object index alone: one ray through the centre of each pixel."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from ...core.poses import Floats
 from ...core.render_passes import SKY_FROM_M, RenderPasses
 from ..blender.meshes import Setting
 from ..blender.overrides import compositor_links_kept, layer_collections, pictured_layer, pinned
-from .depsgraph.frames import SCENERY, EvaluatedFrame
+from .depsgraph.frames import SCENERY, CapturedFrame
 from .depsgraph.materials import Effect, effects_of, without_volumes
 
 CUT_OUT_BELOW_ALPHA = 0.002
@@ -69,31 +69,33 @@ def has_gaps_in_passes() -> bool:
 
 
 @contextmanager
-def pass_renderer(readings: Sequence[EvaluatedFrame] | None = None) -> Iterator[PassRenderer]:
+def pass_renderer(frames: Sequence[CapturedFrame] | None = None) -> Iterator[PassRenderer]:
     """Sets the scene up for Cycles to render its surfaces without blur or haze, and restores it afterwards.
 
-    With `readings`, the object index tells their targets apart. Without, objects keep their own index.
+    With `frames`, the object index tells their targets apart. Without, objects keep their own index.
     """
     scene = bpy.context.scene
     layer = pictured_layer()
-    indices, shared = _pass_indices(readings) if readings else ([], {})
+    indices, shared = _pass_indices(frames) if frames else ([], {})
     with ExitStack() as undo:
         undo.callback(scene.frame_set, scene.frame_current, subframe=scene.frame_subframe)
         file = Path(undo.enter_context(tempfile.TemporaryDirectory()), "passes.exr")
         undo.enter_context(compositor_links_kept(scene))
-        undo.enter_context(pinned([*indices, *_sharp_settings(scene, layer), *file_settings(scene, file)]))
+        undo.enter_context(
+            pinned([*indices, *_one_sample_settings(scene, layer), *file_settings(scene, file)])
+        )
         undo.enter_context(without_volumes())
         undo.enter_context(passes_as_picture(scene, layer))
         yield PassRenderer(layer, file, shared)
 
 
-def _pass_indices(readings: Sequence[EvaluatedFrame]) -> tuple[list[Setting], dict[int, tuple[int, ...]]]:
+def _pass_indices(frames: Sequence[CapturedFrame]) -> tuple[list[Setting], dict[int, tuple[int, ...]]]:
     """Instances have the index of the object that they copy, so one index may stand for several targets."""
     identities: dict[Any, set[int]] = {obj: set() for obj in bpy.data.objects}
-    for reading in readings:
-        for obj, found in reading.identities.items():
+    for frame in frames:
+        for obj, found in frame.identities.items():
             identities.setdefault(obj, set()).update(found)
-    count = len(readings[0].targets)
+    count = len(frames[0].targets)
     index_of: dict[tuple[int, ...], int] = {}
     settings: list[Setting] = []
     for obj, found in identities.items():
@@ -114,7 +116,7 @@ def pass_settings(layer: Any) -> list[Setting]:
     ]
 
 
-def _sharp_settings(scene: Any, layer: Any) -> list[Setting]:
+def _one_sample_settings(scene: Any, layer: Any) -> list[Setting]:
     settings: list[Setting] = [
         (scene.render, "engine", "CYCLES"),
         (scene.render, "use_motion_blur", False),

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core.errors import GroundtraceWarning, InputError
 from ...core.mesh import Mesh
-from .depsgraph.frames import Assembly, EvaluatedFrame
+from .depsgraph.frames import Assembly, CapturedFrame
 
 FIRST_SPARE_ID = 100_000
 """BOP ids for further meshes of a category start here, clear of categories that a later call may bring."""
@@ -37,26 +37,26 @@ def warn(message: str) -> None:
     warnings.warn(message, GroundtraceWarning, stacklevel=2)
 
 
-def require_labellable(targets: Sequence[Target], readings: Sequence[EvaluatedFrame]) -> None:
-    """Refuses a target that no label can describe, and warns of one that is drawn without a label."""
+def require_labellable(targets: Sequence[Target], frames: Sequence[CapturedFrame]) -> None:
+    """Refuses a target that no label can describe, and warns of one that is rendered without a label."""
     for index, target in enumerate(targets):
-        if readings[0].targets[index].mesh_m is None:
+        if frames[0].targets[index].mesh_m is None:
             remedy = "Leave it out of the targets, or give it a mesh or children that have one"
             raise InputError(target.name, "it has no faces", remedy)
-        is_rendered = any(reading.targets[index].is_rendered for reading in readings)
+        is_rendered = any(frame.targets[index].is_rendered for frame in frames)
         if is_rendered and any(member.is_shadow_catcher for member in target.assembly.members):
             cause = "it is a shadow catcher, so the depth shows it and the picture does not"
             raise InputError(target.name, cause, "Leave it out of the targets, or make it a plain object")
     members = {member for target in targets for member in target.assembly.members}
     copies = {
         f"{part.source.name} by {part.owner.name}"
-        for reading in readings
-        for part in reading.scenery
+        for frame in frames
+        for part in frame.scenery
         if part.is_in_picture and part.source in members
     }
     if copies:
         warn(
-            f"Scenery draws instances of targets, and those get no label: {', '.join(sorted(copies))}."
+            f"Scenery holds instances of targets, and those get no label: {', '.join(sorted(copies))}."
             " To label them, make the instances real objects."
         )
 

@@ -1,11 +1,11 @@
-"""Tests the models and poses that were read against what Cycles drew, and takes the masks from that.
+"""Tests the models and poses that were read against what Cycles rendered, and takes the masks from that.
 
-A frame whose own depth bears the drawing out costs nothing more. Any other is rendered again, with one sharp
-sample, and Cycles' object index decides.
+A frame whose own depth agrees with the rasterized models costs nothing more. Any other is rendered again,
+with one sample through each pixel's centre, and Cycles' object index decides.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import bpy
 import numpy as np
@@ -14,19 +14,18 @@ from ...core.errors import InputError, SetupError
 from ...core.poses import Floats, transform
 from ...core.render_passes import RenderPasses
 from ...jobs.pool import Pool
-from ...labelling.masks import InstanceMasks
-from ...verification.mesh_cache import FrameToRasterize, MeshCache, verify_with_depth, verify_with_passes
 from ...verification.render_verification import DepthAgreement, PassAgreement, trust_passes
 from ..blender.overrides import pictured_layer
-from .depsgraph.frames import SCENERY, EvaluatedFrame
+from .depsgraph.frames import SCENERY, CapturedFrame
 from .depsgraph.materials import Effect
+from .mesh_cache import MeshCache, compare_with_depth, compare_with_passes
 from .render_passes import pass_renderer
 from .targets import Target, warn
 
 _SPOILS_DEPTH = Effect.BLUR | Effect.VOLUME
 _BEYOND_THE_MESH = Effect.DISPLACEMENT | Effect.STRANDS
 # An occluder must be found this near to where the depth puts it, as a share of its distance.
-_PROBE_REACH = 1e-3
+_OCCLUDER_REACH = 1e-3
 
 # Two renders of one ray differ by rounding alone. Noise leaves far fewer pixels than this share so close.
 _ROUNDING = 1e-5
@@ -48,21 +47,8 @@ _WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class VerifiedFrame:
-    """A frame whose labels agree with its render."""
-
-    drawing: FrameToRasterize
-    masks: list[InstanceMasks]
-    """One for each target."""
-    depth_m: Floats
-    """(H, W), with `inf` for the sky."""
-    is_depth_exact: bool = True
-    """False for depth that was given with noise."""
-
-
 class Verifier:
-    """Verifies the frames of one scene. `pool` draws, as OpenGL is not safe inside Blender.
+    """Verifies the frames of one scene. `pool` rasterizes, as OpenGL is not safe inside Blender.
 
     A caller that needs no full masks can say `needs_opengl=False`. Where there is no OpenGL it then gets a
     warning instead of a SetupError, and masks that hold only what is visible.
@@ -71,140 +57,132 @@ class Verifier:
     def __init__(
         self,
         targets: Sequence[Target],
-        readings: Sequence[EvaluatedFrame],
-        shipper: MeshCache,
+        frames: Sequence[CapturedFrame],
+        meshes: MeshCache,
         pool: Pool,
         *,
         needs_opengl: bool = True,
     ) -> None:
         self._targets = targets
-        self._readings = readings
+        self._frames = frames
         self._pool = pool
         self._needs_opengl = needs_opengl
-        self.drawings = [_drawing_of(reading, shipper) for reading in readings]
+        self._images = [frame.image(meshes) for frame in frames]
 
-    def against_own_render(self) -> list[VerifiedFrame]:
+    def against_own_render(self) -> list[CapturedFrame]:
         """Renders each frame's depth and identity.
 
         Raises:
             InputError: The render shows a target where its model is not.
         """
-        return self._render(range(len(self._readings)))
+        return self._render(range(len(self._frames)))
 
-    def against_depth(self, depths_m: Sequence[Floats], delta_m: float) -> list[VerifiedFrame]:
+    def against_depth(self, depths_m: Sequence[Floats], delta_m: float) -> list[CapturedFrame]:
         """Uses the depth of the user's render, which has `inf` for the sky and 0 for no measurement.
 
         Raises:
             InputError: As `against_own_render`; or that depth is not of this scene, even to within `delta_m`.
         """
-        plain = [place for place, reading in enumerate(self._readings) if _is_plain(reading)]
-        agreements = self._pool.map(verify_with_depth, ((self.drawings[k], depths_m[k]) for k in plain))
-        frames: dict[int, VerifiedFrame] = {}
+        plain = [place for place, frame in enumerate(self._frames) if _is_plain(frame)]
+        agreements = self._pool.map(compare_with_depth, ((self._images[k], depths_m[k]) for k in plain))
+        verified: dict[int, CapturedFrame] = {}
         scene = bpy.context.scene
         shown_frame = scene.frame_current
         try:
             for place, agreement in zip(plain, agreements, strict=True):
-                if _bears_out(agreement, self._readings[place]):
-                    frames[place] = VerifiedFrame(self.drawings[place], agreement.masks, depths_m[place])
+                if _confirms_models(agreement, self._frames[place]):
+                    verified[place] = replace(
+                        self._frames[place], masks=agreement.masks, depth_m=depths_m[place]
+                    )
         except SetupError:
             if self._needs_opengl:
                 raise
         finally:
             scene.frame_set(shown_frame)
 
-        doubted = [place for place in range(len(self._readings)) if place not in frames]
-        judge = ScriptDepthCheck([target.name for target in self._targets], delta_m)
-        for place, own in zip(doubted, self._render(doubted), strict=True):
-            depth_m, is_exact = judge.choose(self._readings[place], own.masks, own.depth_m, depths_m[place])
-            frames[place] = VerifiedFrame(own.drawing, own.masks, depth_m, is_exact)
-        judge.warn()
-        return [frames[place] for place in range(len(self._readings))]
+        doubtful = [place for place in range(len(self._frames)) if place not in verified]
+        depth_check = ScriptDepthCheck([target.name for target in self._targets], delta_m)
+        for place, own in zip(doubtful, self._render(doubtful), strict=True):
+            depth_m, is_exact = depth_check.choose(own, depths_m[place])
+            verified[place] = replace(own, depth_m=depth_m, is_depth_exact=is_exact)
+        depth_check.warn()
+        return [verified[place] for place in range(len(self._frames))]
 
-    def _render(self, places: Sequence[int]) -> list[VerifiedFrame]:
+    def _render(self, places: Sequence[int]) -> list[CapturedFrame]:
         if not places:
             return []
-        with pass_renderer(self._readings) as renderer:
-            rendered = [renderer.render(self._readings[place].number) for place in places]
-        drawings = [self.drawings[place] for place in places]
+        with pass_renderer(self._frames) as renderer:
+            rendered = [renderer.render(self._frames[place].number) for place in places]
+        images = [self._images[place] for place in places]
         try:
-            agreements = list(self._pool.map(verify_with_passes, zip(drawings, rendered, strict=True)))
+            agreements = list(self._pool.map(compare_with_passes, zip(images, rendered, strict=True)))
         except SetupError as error:
             if self._needs_opengl or any(passes.shared for passes in rendered):
                 raise
             warn(f"The models were not verified against the render. {error}")
             agreements = [trust_passes(passes, len(self._targets)) for passes in rendered]
         for place, passes, agreement in zip(places, rendered, agreements, strict=True):
-            self._require_models_to_fit(self._readings[place], passes, agreement)
+            self._require_models_to_fit(self._frames[place], passes, agreement)
         if names := sorted({self._targets[k].name for one in agreements for k in one.missing_px}):
             warn(
                 f"The render sees past a part of {', '.join(names)}, as it does past a transparent material"
                 " or the camera's clipping planes. The visible masks follow the render."
             )
         return [
-            VerifiedFrame(drawing, agreement.masks, passes.depth_m)
-            for drawing, agreement, passes in zip(drawings, agreements, rendered, strict=True)
+            replace(self._frames[place], masks=agreement.masks, depth_m=passes.depth_m)
+            for place, agreement, passes in zip(places, agreements, rendered, strict=True)
         ]
 
     def _require_models_to_fit(
-        self, reading: EvaluatedFrame, passes: RenderPasses, agreement: PassAgreement
+        self, frame: CapturedFrame, passes: RenderPasses, agreement: PassAgreement
     ) -> None:
-        for index, posed in enumerate(reading.targets):
+        for index, posed in enumerate(frame.targets):
             wrong_px = agreement.astray_px.get(index, 0)
             if Effect.DISPLACEMENT in posed.effects:
                 wrong_px += agreement.missing_px.get(index, 0)
             name = self._targets[index].name
             if wrong_px:
-                cause = f"in frame {reading.number}, {wrong_px} of its pixels do not lie on its mesh"
+                cause = f"in frame {frame.number}, {wrong_px} of its pixels do not lie on its mesh"
                 raise InputError(name, cause, _remedy_for(posed.effects))
             is_shared = any(index + 1 in identities for identities in passes.shared.values())
             if is_shared and (posed.effects & _BEYOND_THE_MESH or index in agreement.missing_px):
                 cause = (
-                    f"in frame {reading.number} the render does not show its mesh whole,"
+                    f"in frame {frame.number} the render does not show its mesh whole,"
                     " so it cannot be told from other instances of the same object"
                 )
                 raise InputError(name, cause, "Make its instances real objects")
 
 
-def warn_if_nothing_is_seen(frames: Sequence[VerifiedFrame]) -> None:
+def warn_if_nothing_is_seen(frames: Sequence[CapturedFrame]) -> None:
     masks = [instance for frame in frames for instance in frame.masks]
     if masks and not any(instance.visible.count for instance in masks):
         warn(f"No target has a visible pixel in any of these {len(frames)} frames.")
 
 
-def _drawing_of(reading: EvaluatedFrame, shipper: MeshCache) -> FrameToRasterize:
-    camera_from_world = np.linalg.inv(reading.world_from_camera)
-    return FrameToRasterize(
-        reading.camera,
-        [shipper.add(posed.require_mesh_m()) for posed in reading.targets],
-        [camera_from_world @ posed.world_from_model for posed in reading.targets],
-        frozenset(index for index, posed in enumerate(reading.targets) if not posed.is_rendered),
-    )
-
-
-def _is_plain(reading: EvaluatedFrame) -> bool:
+def _is_plain(frame: CapturedFrame) -> bool:
     """Whether nothing is known to come between the targets' meshes and the frame's depth."""
-    is_reshaped = any(posed.effects & _BEYOND_THE_MESH for posed in reading.targets)
-    return not is_reshaped and not reading.effects & _SPOILS_DEPTH
+    is_reshaped = any(posed.effects & _BEYOND_THE_MESH for posed in frame.targets)
+    return not is_reshaped and not frame.effects & _SPOILS_DEPTH
 
 
-def _bears_out(agreement: DepthAgreement, reading: EvaluatedFrame) -> bool:
-    """Whether the depth fits the drawing, and there is scenery wherever it says that something hides it.
+def _confirms_models(agreement: DepthAgreement, frame: CapturedFrame) -> bool:
+    """Whether the depth fits the models, and there is scenery wherever it says that something hides it.
 
-    Without that second test, a target that the render drew nearer than we do would count as hidden.
+    Without that second test, a target that the render shows nearer than its model would count as hidden.
     """
     if agreement.is_doubtful:
         return False
     if not len(agreement.occluders_m):
         return True
     scene = bpy.context.scene
-    scene.frame_set(reading.number)
+    scene.frame_set(frame.number)
     graph = bpy.context.evaluated_depsgraph_get()
-    eye = reading.world_from_camera[:3, 3]
-    for point in transform(reading.world_from_camera, agreement.occluders_m):
-        step = _PROBE_REACH * (point - eye)
+    eye = frame.world_from_camera[:3, 3]
+    for point in transform(frame.world_from_camera, agreement.occluders_m):
+        step = _OCCLUDER_REACH * (point - eye)
         reach = float(np.linalg.norm(step))
         is_hit, *_, obj, _ = scene.ray_cast(graph, point - step, step / reach, distance=2 * reach)
-        if not is_hit or reading.identities.get(obj.original) != {SCENERY}:
+        if not is_hit or frame.identities.get(obj.original) != {SCENERY}:
             return False
     return True
 
@@ -230,36 +208,35 @@ class ScriptDepthCheck:
         self._spoilt_by = Effect.NONE
         self._deviations_m: list[float] = []
 
-    def choose(
-        self, reading: EvaluatedFrame, masks: Sequence[InstanceMasks], sharp_m: Floats, given_m: Floats
-    ) -> tuple[Floats, bool]:
+    def choose(self, frame: CapturedFrame, given_m: Floats) -> tuple[Floats, bool]:
         """The depth to store, and whether it is exact. Noise that was added on purpose is kept.
 
         Raises:
             InputError: The given depth shows something else where a target lies.
         """
-        if Effect.BLUR in reading.effects:
+        exact_m = frame.depth_m
+        if Effect.BLUR in frame.effects:
             self._spoilt_by |= Effect.BLUR
-            return sharp_m, True
-        both = np.isfinite(sharp_m) & np.isfinite(given_m) & (given_m > 0)
-        deviation_m = np.abs(given_m[both] - sharp_m[both])
-        is_same = deviation_m <= _ROUNDING * sharp_m[both]
+            return exact_m, True
+        both = np.isfinite(exact_m) & np.isfinite(given_m) & (given_m > 0)
+        deviation_m = np.abs(given_m[both] - exact_m[both])
+        is_same = deviation_m <= _ROUNDING * exact_m[both]
         is_exact = np.count_nonzero(is_same) >= _EXACT_FROM_SHARE * len(is_same)
         if self._may_be_anti_aliased:
             is_exact = bool(is_same.all())
-        for name, instance in zip(self._names, masks, strict=True):
-            here = instance.full.box.within(reading.camera.image)
+        for name, instance in zip(self._names, frame.masks, strict=True):
+            here = instance.full.box.within(frame.camera.image)
             pixels = instance.full.pixels
             outline_px = 2 * sum(pixels.shape)
-            off_px = self._count_off(reading, sharp_m[here][pixels], given_m[here][pixels], is_exact)
+            off_px = self._count_off(frame, exact_m[here][pixels], given_m[here][pixels], is_exact)
             allowed_px = outline_px + _OFF_SHARE_IF_NOISY * instance.full.count
             # A ray that scattered may report any surface.
-            if is_exact and Effect.VOLUME not in reading.effects:
+            if is_exact and Effect.VOLUME not in frame.effects:
                 allowed_px = _OFF_PX_IF_EXACT + _OFF_SHARE_IF_EXACT * instance.full.count
             if off_px > allowed_px:
                 raise InputError(
                     name,
-                    f"in frame {reading.number}, the depth that was passed shows something else"
+                    f"in frame {frame.number}, the depth that was passed shows something else"
                     f" at {off_px} of its {instance.full.count} pixels",
                     "Change nothing in the scene between rendering and writing, and pass depth, not distance."
                     " If you added noise to it, raise delta",
@@ -267,18 +244,18 @@ class ScriptDepthCheck:
         if not is_exact:
             self._deviations_m.append(float(np.median(deviation_m)))
             return given_m, False
-        gaps = reading.effects & _LEAVES_GAPS
-        if gaps and not np.allclose(given_m, sharp_m, rtol=_ROUNDING):
+        gaps = frame.effects & _LEAVES_GAPS
+        if gaps and not np.allclose(given_m, exact_m, rtol=_ROUNDING):
             self._spoilt_by |= gaps
-            return sharp_m, True
+            return exact_m, True
         return given_m, True
 
-    def _count_off(self, reading: EvaluatedFrame, sharp_m: Floats, given_m: Floats, is_exact: bool) -> int:
-        effects = reading.effects
+    def _count_off(self, frame: CapturedFrame, exact_m: Floats, given_m: Floats, is_exact: bool) -> int:
+        effects = frame.effects
         margin_m = 0.0 if is_exact else self._delta_m
-        margin_share = _MOVED if is_exact else _NEIGHBOUR_PX / reading.camera.fx
-        is_nearer = (given_m > 0) & (given_m < sharp_m * (1 - margin_share) - margin_m)
-        is_farther = given_m > sharp_m * (1 + margin_share) + margin_m
+        margin_share = _MOVED if is_exact else _NEIGHBOUR_PX / frame.camera.fx
+        is_nearer = (given_m > 0) & (given_m < exact_m * (1 - margin_share) - margin_m)
+        is_farther = given_m > exact_m * (1 + margin_share) + margin_m
         if Effect.SEE_THROUGH in effects:
             # A ray that ends on a holdout reports the last clear surface that it passed.
             return 0 if Effect.HOLDOUT in effects else int(np.count_nonzero(is_nearer))
@@ -291,11 +268,11 @@ class ScriptDepthCheck:
             causes = " and ".join(words for effect, words in _WORDS.items() if effect in self._spoilt_by)
             warn(
                 f"The scene has {causes}, which spoils the depth that was passed."
-                " Depth and masks come from a sharp render of the scene as it is now."
+                " Depth and masks come from a one-sample render of the scene as it is now."
             )
         if self._deviations_m:
             warn(
                 f"The depth that was passed is about {1000 * np.median(self._deviations_m):.2g} mm off the"
                 " scene's, as noisy or anti-aliased depth is. It is stored as passed, and the masks come from"
-                " a sharp render of the scene as it is now."
+                " a one-sample render of the scene as it is now."
             )

@@ -1,5 +1,6 @@
 """Renders the copied scene as it stands, and adds it to a run's dump."""
 
+import hashlib
 import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,18 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import bpy
+import numpy as np
 
 from ....core.mesh import Mesh
+from ....core.messages import count
 from ....core.poses import Floats
 from ....datasets.dump.reader import Dump
-from ....io.images import require_supported_size
+from ....io.images import read_rgb, require_supported_size
 from ....jobs.pool import open_pool
 from ....jobs.progress import Counter, Progress
-from ....synth.capture.depsgraph.frames import EvaluatedFrame, image_size, read_scene
+from ....synth.capture.depsgraph.frames import CapturedFrame, image_size, read_scene
 from ....synth.capture.dump_scene import add_scene, open_capture
+from ....synth.capture.mesh_cache import MeshCache
 from ....synth.capture.targets import Target, require_labellable, warn
-from ....synth.capture.verify import VerifiedFrame, Verifier
-from ....verification.mesh_cache import MeshCache
+from ....synth.capture.verify import Verifier
 from ....version import __version__
 from ..tasks import cameras_of, frames_of
 from .marked_scene import MarkedScene
@@ -43,35 +46,42 @@ def capture(
         scene.timeline_markers.clear()  # or they would switch the camera
 
     chosen = cameras_of(scene, cameras)
-    frames = frames_of(scene)
-    counter = Counter(progress, "Rendering", len(chosen) * len(frames))
-    readings: list[EvaluatedFrame] = []
+    numbers = frames_of(scene)
+    counter = Counter(progress, "Rendering", len(chosen) * len(numbers))
+    frames: list[CapturedFrame] = []
+    digests: set[bytes] = set()
     is_any_seen = False
     with open_pool(1, 1, isolated=True) as pool:
-        shipper = MeshCache(scratch)
+        meshes = MeshCache(scratch)
         for camera in chosen:
             scene.camera = camera
-            of_camera = read_scene([target.assembly for target in targets], frames, with_scenery=True)
+            of_camera = read_scene([target.assembly for target in targets], numbers, with_scenery=True)
             require_labellable(targets, of_camera)
-            for start in range(0, len(frames), _FRAMES_AT_ONCE):
+            for start in range(0, len(numbers), _FRAMES_AT_ONCE):
                 some = of_camera[start : start + _FRAMES_AT_ONCE]
-                verified = Verifier(targets, some, shipper, pool).against_own_render()
-                for reading, labels in zip(some, verified, strict=True):
-                    _render_picture(scene, reading.number, scratch / f"{len(readings)}.png")
-                    (scratch / f"{len(readings)}.pickle").write_bytes(pickle.dumps(labels))
-                    readings.append(reading)
-                    is_any_seen |= _shows_a_target(labels, targets)
+                for frame in Verifier(targets, some, meshes, pool).against_own_render():
+                    picture = scratch / f"{len(frames)}.png"
+                    _render_picture(scene, frame.number, picture)
                     counter.step()
+                    digest = hashlib.sha256(read_rgb(picture).tobytes() + frame.depth_m.tobytes()).digest()
+                    if digest in digests:  # as in the frames after an animation's last key
+                        continue
+                    digests.add(digest)
+                    picture.with_suffix(".pickle").write_bytes(pickle.dumps((frame.masks, frame.depth_m)))
+                    frames.append(replace(frame, masks=(), depth_m=np.empty((0, 0))))
+                    is_any_seen |= _shows_a_target(frame, targets)
+    if repeated := counter.done - len(frames):
+        warn(f"Left out {count(repeated, 'image')} in which nothing had changed.")
     if not is_any_seen:
         warn("No target is visible in any of these images.")
 
-    rendered = _rendered(readings, scratch, _metres_per_unit(scene), progress)
+    rendered = _rendered(frames, scratch, _metres_per_unit(scene), progress)
     add_scene(dump, targets, rendered, {"groundtrace": __version__, "blender": bpy.app.version_string})
-    return len(readings)
+    return len(frames)
 
 
-def _shows_a_target(labels: VerifiedFrame, targets: Sequence[Target]) -> bool:
-    pairs = zip(labels.masks, targets, strict=True)
+def _shows_a_target(frame: CapturedFrame, targets: Sequence[Target]) -> bool:
+    pairs = zip(frame.masks, targets, strict=True)
     return any(masks.visible.count and target.category is not None for masks, target in pairs)
 
 
@@ -122,8 +132,8 @@ def _metres_per_unit(scene: Any) -> float:
 
 
 def _rendered(
-    readings: Sequence[EvaluatedFrame], scratch: Path, metres: float, progress: Progress
-) -> Iterator[tuple[EvaluatedFrame, VerifiedFrame, bytes]]:
+    frames: Sequence[CapturedFrame], scratch: Path, metres: float, progress: Progress
+) -> Iterator[tuple[CapturedFrame, bytes]]:
     """The frames that wait in `scratch`, with the scene's unit of length turned into metres."""
 
     @cache
@@ -135,21 +145,27 @@ def _rendered(
         scaled[:3, 3] *= metres
         return scaled
 
-    counter = Counter(progress, "Tracing the ground", len(readings))
-    for place, reading in enumerate(readings):
-        labels = pickle.loads((scratch / f"{place}.pickle").read_bytes())
+    counter = Counter(progress, "Tracing the ground", len(frames))
+    for place, frame in enumerate(frames):
+        masks, depth_m = pickle.loads((scratch / f"{place}.pickle").read_bytes())
         targets = [
             replace(posed, mesh_m=mesh_m(posed.mesh_m), world_from_model=pose_m(posed.world_from_model))
-            for posed in reading.targets
+            for posed in frame.targets
         ]
         scenery = [
             replace(part, mesh=mesh_m(part.mesh), world_from_part=pose_m(part.world_from_part))
-            for part in reading.scenery
+            for part in frame.scenery
         ]
-        camera_m = pose_m(reading.world_from_camera)
+        camera_m = pose_m(frame.world_from_camera)
         yield (
-            replace(reading, targets=targets, scenery=scenery, world_from_camera=camera_m),
-            replace(labels, depth_m=labels.depth_m * metres),
+            replace(
+                frame,
+                targets=targets,
+                scenery=scenery,
+                world_from_camera=camera_m,
+                masks=masks,
+                depth_m=depth_m * metres,
+            ),
             (scratch / f"{place}.png").read_bytes(),
         )
         counter.step()

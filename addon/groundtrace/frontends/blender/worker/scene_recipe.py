@@ -19,7 +19,7 @@ from ....io.files import write_whole
 from ....jobs.progress import Counter, Progress
 from ....synth.blender.meshes import BlenderBvhMesh, principled, render_time_shape, world_matrix
 from ....synth.blender.overrides import layer_collections
-from ....synth.capture.depsgraph.frames import EvaluatedFrame, PosedTarget, read_scene
+from ....synth.capture.depsgraph.frames import CapturedFrame, PosedTarget, read_scene
 from ....synth.capture.targets import Target, require_labellable, warn
 from ....synth.scene.raycast import RaycastObject, RaycastScene
 from ..tasks import MarkedObject, cameras_of
@@ -29,7 +29,7 @@ _SCENES = 10
 _FRAMES = 4
 _HEADING = "# Saved from Blender. Edit it freely, and run it with `groundtrace generate`.\n"
 
-# How far a drawn camera may stray from the one in the scene.
+# How far a sampled camera may stray from the one in the scene.
 _DISTANCE_FACTORS = (0.8, 1.25)
 _ELEVATION_SPREAD_DEG = 15
 _AZIMUTH_SPREAD_DEG = 45
@@ -44,26 +44,26 @@ def save_recipe(marked: MarkedScene, scratch: Path, progress: Progress, folder: 
     _require_usable(scene)
     targets = marked.targets({})
     assemblies = [target.assembly for target in targets]
-    readings: list[EvaluatedFrame] = []
+    frames: list[CapturedFrame] = []
     is_seating = any(mark.placement == "seat" for _, mark in marked.zones)
     scene.timeline_markers.clear()  # or they would switch the camera
     # The active camera comes first, and gives the intrinsics.
     for camera in sorted(cameras_of(scene, "ALL"), key=lambda camera: camera != scene.camera):
         scene.camera = camera
-        readings += read_scene(assemblies, [scene.frame_current], with_scenery=is_seating and not readings)
-    require_labellable(targets, readings)
+        frames += read_scene(assemblies, [scene.frame_current], with_scenery=is_seating and not frames)
+    require_labellable(targets, frames)
 
     _show_as_rendered(scene)
     staging = scratch / "recipe files"
     (staging / "models").mkdir(parents=True)
-    zones = spawn_zones(marked.zones, readings[0])
+    zones = spawn_zones(marked.zones, frames[0])
     recipe: dict[str, Any] = {
         "name": Path(folder).name,
         "scenes": _SCENES,
         "frames": _FRAMES,
-        **_groups(targets, readings[0].targets, zones, staging, progress),
+        **_groups(targets, frames[0].targets, zones, staging, progress),
         "spawn_zones": zones,
-        **cameras_and_light(readings, zones),
+        **cameras_and_light(frames, zones),
     }
     for assembly in assemblies:
         for member in assembly.members:
@@ -207,29 +207,29 @@ def _save_scenery(folder: Path) -> Path:
     return file
 
 
-def spawn_zones(marked: Sequence[tuple[Any, MarkedObject]], reading: EvaluatedFrame) -> list[dict[str, Any]]:
-    """The recipe's `spawn_zones`. To seat things, `reading` must hold the scenery's meshes."""
-    has_ground = any(part.has_faces for part in reading.scenery)
+def spawn_zones(marked: Sequence[tuple[Any, MarkedObject]], frame: CapturedFrame) -> list[dict[str, Any]]:
+    """The recipe's `spawn_zones`. To seat objects, `frame` must hold the scenery's meshes."""
+    has_ground = any(part.has_faces for part in frame.scenery)
     if not marked:
-        return [_zone_around(reading, "physics" if has_ground else "free")]
+        return [_zone_around(frame, "physics" if has_ground else "free")]
     zones = []
     for obj, mark in marked:
         corners = _corners(obj)
         placement = mark.placement
         if placement != "free" and not has_ground:
-            warn(f"There is no scenery to lie on, so things float in {obj.name}.")
+            warn(f"There is no scenery to lie on, so objects float in {obj.name}.")
             placement = "free"
         if placement == "seat":
-            corners = np.vstack([corners, _ground_under(corners, reading)])
+            corners = np.vstack([corners, _ground_under(corners, frame)])
         zones.append(_zone(obj.name, corners, placement))
     return zones
 
 
-def _ground_under(corners: Floats, reading: EvaluatedFrame) -> Floats:
-    """A recipe seats things only on what lies within the zone, and a box drawn by eye often hovers."""
+def _ground_under(corners: Floats, frame: CapturedFrame) -> Floats:
+    """A recipe seats objects only on what lies within the zone, and a box placed by eye often hovers."""
     scenery = RaycastScene(
         RaycastObject(part.owner.name, BlenderBvhMesh(part.mesh), part.world_from_part)
-        for part in reading.scenery
+        for part in frame.scenery
         if part.mesh
     )
     top = np.array([*corners.mean(axis=0)[:2], corners[:, 2].max()])
@@ -263,27 +263,27 @@ def _corners(obj: Any) -> Floats:
     return transform(world_from_box, corners)
 
 
-def _zone_around(reading: EvaluatedFrame, placement: str) -> dict[str, Any]:
+def _zone_around(frame: CapturedFrame, placement: str) -> dict[str, Any]:
     """The box around the marked objects, with room for the largest to turn in."""
-    meshes = [posed.require_mesh_m() for posed in reading.targets]
-    pairs = zip(reading.targets, meshes, strict=True)
+    meshes = [posed.require_mesh_m() for posed in frame.targets]
+    pairs = zip(frame.targets, meshes, strict=True)
     points = np.concatenate([transform(posed.world_from_model, mesh.vertices) for posed, mesh in pairs])
     room_m = max(mesh.diagonal for mesh in meshes)
-    warn("No spawn zone is marked, so things are placed in a box around the marked objects.")
+    warn("No spawn zone is marked, so objects are placed in a box around the marked objects.")
     corners = [points.min(axis=0) - room_m * np.array([0.5, 0.5, 0]), points.max(axis=0) + room_m / 2]
     return _zone("around", np.array(corners), placement)
 
 
-def cameras_and_light(readings: Sequence[EvaluatedFrame], zones: list[dict[str, Any]]) -> dict[str, Any]:
+def cameras_and_light(frames: Sequence[CapturedFrame], zones: list[dict[str, Any]]) -> dict[str, Any]:
     """A zone of viewpoints around each camera, and one lamp that changes the scene's own light."""
     target = np.mean([zone["center"] for zone in zones], axis=0)
     viewpoints = []
     distances_m = []
-    for number, reading in enumerate(readings):
-        x, y, z = reading.world_from_camera[:3, 3] - target
+    for number, frame in enumerate(frames):
+        x, y, z = frame.world_from_camera[:3, 3] - target
         distances_m.append(math.hypot(x, y, z))
         elevation_deg = math.degrees(math.atan2(z, math.hypot(x, y)))
-        # A camera above the things stays above them, and so out of the floor.
+        # A camera above the objects stays above them, and so out of the floor.
         lowest_deg = max(elevation_deg - _ELEVATION_SPREAD_DEG, elevation_deg / 2 if z > 0 else -90)
         azimuth_deg = math.degrees(math.atan2(y, x))
         viewpoint = {
@@ -294,8 +294,8 @@ def cameras_and_light(readings: Sequence[EvaluatedFrame], zones: list[dict[str, 
             "azimuth_deg": [round(azimuth_deg + sign * _AZIMUTH_SPREAD_DEG) for sign in (-1, 1)],
         }
         viewpoints.append(viewpoint)
-    camera = readings[0].camera
-    if any(reading.camera != camera for reading in readings):
+    camera = frames[0].camera
+    if any(frame.camera != camera for frame in frames):
         warn("A recipe has one lens, so every viewpoint has that of the active camera.")
     intrinsics = {name: round(float(getattr(camera, name)), 3) for name in ("fx", "fy", "cx", "cy")}
     lamp_m = round(distances_m[0], 3)

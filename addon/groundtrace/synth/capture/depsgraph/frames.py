@@ -12,8 +12,12 @@ from ....core.camera import Camera
 from ....core.errors import InputError
 from ....core.mesh import Mesh
 from ....core.poses import OPENGL_FROM_OPENCV, Floats, split_stretch
+from ....datasets.image import Image, Instance
+from ....labelling.masks import InstanceMasks
+from ....labelling.rasterizer import PosedMesh
 from ...blender.meshes import GEOMETRY_TYPES, world_matrix
 from ...blender.overrides import revealed
+from ..mesh_cache import MeshCache
 from .materials import Effect, effects_of
 from .objects import EvaluatedObject, ModelAssembler, ObjectReader, read_each_frame
 
@@ -99,8 +103,8 @@ class PosedTarget:
 
 
 @dataclass(frozen=True)
-class EvaluatedFrame:
-    """One frame, as Blender renders it."""
+class CapturedFrame:
+    """One frame, as Blender renders it. `verify.Verifier` adds its masks and its depth."""
 
     number: int
     camera: Camera
@@ -112,7 +116,35 @@ class EvaluatedFrame:
     effects: Effect
     """Those of the camera, the world and every part."""
     identities: dict[Any, set[int]] = field(repr=False)
-    """For each object that is drawn, as itself or as an instance, whose parts those are."""
+    """For each object that is rendered, as itself or as an instance, whose parts those are."""
+    masks: Sequence[InstanceMasks] = ()
+    """One for each target."""
+    depth_m: Floats = field(default_factory=lambda: np.empty((0, 0)), repr=False)
+    """(H, W), with `inf` for the sky."""
+    is_depth_exact: bool = True
+    """False for depth that was given with noise."""
+
+    def posed_mesh(self, index: int) -> PosedMesh:
+        target = self.targets[index]
+        camera_from_model = np.linalg.inv(self.world_from_camera) @ target.world_from_model
+        return PosedMesh(target.require_mesh_m(), camera_from_model)
+
+    def image(self, meshes: MeshCache) -> Image:
+        """Its camera and posed targets, without ids or pixels, in a form that another process can take."""
+        instances = tuple(
+            Instance(
+                index=index,
+                obj_id=None,
+                class_id=None,
+                camera_from_model=self.posed_mesh(index).camera_from_model,
+                is_rendered=target.is_rendered,
+                camera=self.camera,
+                model=meshes.add(target.require_mesh_m()),
+            )
+            for index, target in enumerate(self.targets)
+        )
+        camera_from_world = np.linalg.inv(self.world_from_camera)
+        return Image(camera=self.camera, camera_from_world=camera_from_world, instances=instances)
 
 
 def assemblies_of(objects: Sequence[Any]) -> list[Assembly]:
@@ -142,8 +174,8 @@ def _is_a_mere_frame(obj: Any) -> bool:
 
 
 def read_scene(
-    assemblies: Sequence[Assembly], frames: Sequence[int], *, with_scenery: bool = False
-) -> list[EvaluatedFrame]:
+    assemblies: Sequence[Assembly], numbers: Sequence[int], *, with_scenery: bool = False
+) -> list[CapturedFrame]:
     """Reads frames of the current scene, and leaves the scene as it was.
 
     A target that a frame does not render still gets its pose and its model there.
@@ -153,9 +185,9 @@ def read_scene(
     """
     require_pinhole(bpy.context.scene)
     reader = _FrameReader(assemblies, with_scenery)
-    readings = read_each_frame(frames, reader.read)
-    _complete_absent_targets(assemblies, readings)
-    return readings
+    frames = read_each_frame(numbers, reader.read)
+    _complete_absent_targets(assemblies, frames)
+    return frames
 
 
 def rendered_owners(frames: Sequence[int]) -> set[Any]:
@@ -180,7 +212,7 @@ class _FrameReader:
         is_target = self._identity.__contains__
         self._parts = ObjectReader(lambda owner: with_scenery or is_target(owner), is_target)
 
-    def read(self, frame: int, graph: Any) -> EvaluatedFrame:
+    def read(self, frame: int, graph: Any) -> CapturedFrame:
         parts_of: dict[int, list[EvaluatedObject]] = defaultdict(list)
         identities: dict[Any, set[int]] = defaultdict(set)
         effects = _effects_of_view(graph)
@@ -194,7 +226,7 @@ class _FrameReader:
                 identities[part.source].add(SCENERY)
         targets = [self._pose(k, parts_of[k + 1], frame, graph) for k in range(len(self._assemblies))]
         camera, world_from_camera = read_camera(graph)
-        return EvaluatedFrame(
+        return CapturedFrame(
             frame, camera, world_from_camera, targets, parts_of[SCENERY], effects, dict(identities)
         )
 
@@ -223,19 +255,19 @@ def _effects_of_view(graph: Any) -> Effect:
     return effects
 
 
-def _complete_absent_targets(assemblies: Sequence[Assembly], readings: list[EvaluatedFrame]) -> None:
+def _complete_absent_targets(assemblies: Sequence[Assembly], frames: list[CapturedFrame]) -> None:
     """Blender does not evaluate what it does not render, so those targets are revealed and read again."""
-    absent = [k for k in range(len(assemblies)) if any(r.targets[k].mesh_m is None for r in readings)]
+    absent = [k for k in range(len(assemblies)) if any(r.targets[k].mesh_m is None for r in frames)]
     if not absent:
         return
     reader = _FrameReader([assemblies[index] for index in absent], with_scenery=False)
     with revealed(member for index in absent for member in assemblies[index].members):
-        again = read_each_frame([reading.number for reading in readings], reader.read)
+        again = read_each_frame([frame.number for frame in frames], reader.read)
     for place, index in enumerate(absent):
-        when_revealed = [reading.targets[place] for reading in again]
+        when_revealed = [frame.targets[place] for frame in again]
         # The shape that some frame renders is preferred: revealing also shows members that none does.
-        candidates = [*(reading.targets[index] for reading in readings), *when_revealed]
+        candidates = [*(frame.targets[index] for frame in frames), *when_revealed]
         mesh_m = next((posed.mesh_m for posed in candidates if posed.mesh_m), None)
-        for reading, posed in zip(readings, when_revealed, strict=True):
-            if reading.targets[index].mesh_m is None:
-                reading.targets[index] = replace(posed, mesh_m=mesh_m, is_rendered=False, effects=Effect.NONE)
+        for frame, posed in zip(frames, when_revealed, strict=True):
+            if frame.targets[index].mesh_m is None:
+                frame.targets[index] = replace(posed, mesh_m=mesh_m, is_rendered=False, effects=Effect.NONE)

@@ -1,4 +1,4 @@
-"""Sends meshes that exist only in memory to the processes that rasterize them."""
+"""Sends meshes that exist only in memory to the processes that rasterize them, which have no bpy."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -7,12 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.camera import Camera
-from ..core.mesh import Mesh
-from ..core.poses import Floats
-from ..core.render_passes import RenderPasses
-from ..labelling.rasterizer import PosedMesh
-from .render_verification import DepthAgreement, PassAgreement, agree_with_depth, agree_with_passes
+from ...core.mesh import Mesh
+from ...core.poses import Floats
+from ...core.render_passes import RenderPasses
+from ...datasets.image import Image, posed_meshes
+from ...verification.render_verification import (
+    DepthAgreement,
+    PassAgreement,
+    agree_with_depth,
+    agree_with_passes,
+)
 
 
 @dataclass(frozen=True)
@@ -48,25 +52,15 @@ class MeshCache:
         return self._cached[mesh_m]
 
 
-@dataclass(frozen=True)
-class FrameToRasterize:
-    """All that another process needs to rasterize one frame's instances."""
-
-    camera: Camera
-    meshes: list[CachedMesh]
-    camera_from_model: list[Floats]
-    unrendered: frozenset[int]
-
-    def posed_meshes(self) -> list[PosedMesh]:
-        pairs = zip(self.meshes, self.camera_from_model, strict=True)
-        return [PosedMesh(mesh.load_m(), pose) for mesh, pose in pairs]
+def compare_with_depth(task: tuple[Image, Floats]) -> DepthAgreement:
+    image, depth_m = task
+    return agree_with_depth(posed_meshes(image), image.camera, depth_m, _unrendered(image))
 
 
-def verify_with_depth(task: tuple[FrameToRasterize, Floats]) -> DepthAgreement:
-    frame, depth_m = task
-    return agree_with_depth(frame.posed_meshes(), frame.camera, depth_m, frame.unrendered)
+def compare_with_passes(task: tuple[Image, RenderPasses]) -> PassAgreement:
+    image, passes = task
+    return agree_with_passes(posed_meshes(image), image.camera, passes, _unrendered(image))
 
 
-def verify_with_passes(task: tuple[FrameToRasterize, RenderPasses]) -> PassAgreement:
-    frame, passes = task
-    return agree_with_passes(frame.posed_meshes(), frame.camera, passes, frame.unrendered)
+def _unrendered(image: Image) -> frozenset[int]:
+    return frozenset(instance.index for instance in image.instances if not instance.is_rendered)
