@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from groundtrace.core.camera import Camera
+from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import pose
 from groundtrace.datasets.bop.append import AppendSettings, UnsavedDepth, append_frames
 from groundtrace.datasets.bop.layout import find_dataset
@@ -15,7 +16,7 @@ from groundtrace.datasets.image import Image
 from groundtrace.jobs.journal import edit_in_place
 from groundtrace.jobs.pool import IN_THIS_PROCESS
 from groundtrace.labelling.options import LabelOptions
-from groundtrace.tools.edit_poses import PoseEdit, edit_scene
+from groundtrace.tools.edit_poses import PoseEdit, add_model, edit_scene
 from groundtrace.tools.options import PoseOptions
 
 from .captures import capture_scene
@@ -86,6 +87,10 @@ def replace_an_object(root):
             scene.apply(0, [PoseEdit(0, 1, before, None), PoseEdit(-1, 2, None, after)])
 
 
+def add_a_model(root):
+    add_model(Path(root), Mesh.box(np.zeros(3), np.full(3, 0.1)), "cube", PoseOptions())
+
+
 def append_a_frame(root):
     """What write_bop does once Blender has been read."""
     color, depth_m = np.zeros((HEIGHT, WIDTH, 3), dtype=np.uint8), np.ones((HEIGHT, WIDTH))
@@ -114,7 +119,10 @@ IN_PLACE_JOBS = {
     ],
     "tools/refine.py": [Job(one_view_placed, ["refine", "{}", "--in-place"])],
     "tools/propagate.py": [Job(one_view_placed, ["propagate", "{}", "--from", "0/0", "--in-place"])],
-    "tools/edit_poses.py": [Job(one_box, ["support.in_place_jobs:replace_an_object", "{}"])],
+    "tools/edit_poses.py": [
+        Job(one_box, ["support.in_place_jobs:replace_an_object", "{}"]),
+        Job(one_box, ["support.in_place_jobs:add_a_model", "{}"]),
+    ],
     "frontends/bproc/bop_writer.py": [
         Job(one_box, ["support.in_place_jobs:append_a_frame", "{}"], is_undoable=False)
     ],

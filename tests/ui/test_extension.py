@@ -87,7 +87,7 @@ def test_the_zip_has_a_wheel_for_whatever_the_panel_can_import(extension_zip):
     with zipfile.ZipFile(extension_zip) as archive:
         wheels = [zipfile.ZipFile(archive.open(name)) for name in archive.namelist() if name.endswith(".whl")]
         bundled = {Path(file).parts[0].removesuffix(".py") for wheel in wheels for file in wheel.namelist()}
-    in_blender = {"bpy", "blf", "mathutils", "_cycles", "numpy"}
+    in_blender = {"bpy", "bpy_extras", "blf", "gpu", "gpu_extras", "mathutils", "_cycles", "numpy"}
     for_no_job_of_the_panel = {"av", "fast_simplification"}  # videos and models_eval
     refused_without = {"OCP", "lib3mf", "DracoPy", "pillow_heif", "cv2"}  # a message names what is missing
     assert outside - bundled - in_blender - refused_without == for_no_job_of_the_panel
@@ -241,7 +241,7 @@ def test_inspected_models_line_up_with_the_background(blender, tmp_path, fx, fy)
     assert np.abs(models - image).max() < 0.5  # no edge is off by half a pixel
 
 
-def test_an_image_with_a_lens_is_straightened_to_line_up_with_its_models(blender, tmp_path):
+def test_an_image_with_a_lens_is_undistorted_to_line_up_with_its_models(blender, tmp_path):
     blender.call("inspect", dataset=odd_camera(tmp_path, 230, 170, [-0.3, 0.1, 0.01, -0.01, 0]))
     image, models = background_and_models(blender, tmp_path)
     assert np.abs(outline(models) - outline(image)).max() < 0.2

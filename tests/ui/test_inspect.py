@@ -126,6 +126,7 @@ def test_inspect_and_the_findings_follow_the_dataset(blender, tmp_path):
 
     other = copy_of("closeup", tmp_path)
     assert blender.run(f"settings.dataset = other\n{movable}", other=other) == pose_counts(other)[1]
+    assert blender.run("settings.image = 7\nsettings.dataset = dataset\nsettings.image", dataset=dataset) == 1
 
 
 def test_stepping_through_findings_shows_each_ones_image(blender, tmp_path):
@@ -170,7 +171,7 @@ def test_a_rigs_sensors_are_shown_and_corrected_one_at_a_time(blender, tmp_path)
     assert blender.run("shown()['groundtrace']['scene']") == f"{SCENE}:left"
 
 
-def test_a_fisheye_of_a_rig_is_shown_straightened_and_the_panel_derives_and_checks_its_run(
+def test_a_fisheye_of_a_rig_is_shown_undistorted_and_the_panel_derives_and_checks_its_run(
     blender, rig_run, tmp_path
 ):
     folder = shutil.copytree(rig_run, tmp_path / "run")
@@ -241,9 +242,11 @@ def test_the_overlays_are_the_stored_masks_boxes_and_depth(blender, tmp_path):
 def test_each_pose_is_measured_against_the_depth_where_it_lies_now(blender, tmp_path):
     dataset = copy_of("closeup", tmp_path)
     blender.call("inspect", dataset=dataset, image=0)
-    measure = "refresh.keep_current()\nrefresh.fit_of(models()[index])['short']"
-    assert blender.run(f"settings.show_fit = True\n{measure}", index=most_visible(dataset, 0)) == "100% fits"
-    assert blender.run(f"models()[index].location *= 0.9\n{measure}").startswith("wrong")
+    measure = "refresh.keep_current()\nrefresh.fit_of(models()[index]), models()[index].color[:3]"
+    fit, color = blender.run(f"settings.show_fit = True\n{measure}", index=most_visible(dataset, 0))
+    assert not fit["is_wrong"] and np.argmax(color) == 1
+    fit, color = blender.run(f"models()[index].location *= 0.9\n{measure}")
+    assert fit["is_wrong"] and np.argmin(color) == 1
 
 
 def test_a_convention_that_check_names_is_offered_planned_and_undone(blender, tmp_path):

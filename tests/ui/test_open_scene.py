@@ -113,10 +113,10 @@ def test_a_capture_is_a_run_whose_masks_are_cycles_own_and_whose_poses_can_be_co
     marked.run("bpy.ops.object.mode_set(mode='OBJECT')")
     marked.run(INDEX_PASS, folder=tmp_path)
     dataset = groundtrace.open_dataset(out / "bop")
-    assert (len(dataset), dataset.classes) == (4, {1: "Ring", 2: "ape ü"})
+    assert (len(dataset), dataset.classes) == (4, {1: "ape ü", 2: "Ring"})
     differing = total = 0
     for number, image in enumerate(dataset):
-        for index, obj_id in ((1, 2), (2, 1)):
+        for index, obj_id in ((1, 1), (2, 2)):
             truth = np.array(Image.open(tmp_path / f"index_{number}_{index}.png"))[..., 0] > 127
             (instance,) = (one for one in image.instances if one.obj_id == obj_id)
             differing += np.count_nonzero(np.asarray(instance.mask_visib) != truth)
@@ -160,12 +160,32 @@ def test_a_second_capture_adds_the_scene_as_it_is_now_in_metres_and_keeps_saved_
     marked.call("capture_scene", output=tmp_path / "run", samples=1)
     assert files_in(tmp_path / "run/bop/train_pbr/000000") == corrected
     whole, halved = dataset = groundtrace.open_dataset(tmp_path / "run")
-    assert dataset.classes == {1: "Ring", 2: "ape ü", 3: "A ring"}
+    assert dataset.classes == {1: "ape ü", 2: "Ring", 3: "A ring"}
     assert [image.rgb[-10:].mean(axis=(0, 1)).argmax() for image in dataset] == [0, 1]  # brown, then green
     assert np.allclose(halved.depth_m, whole.depth_m / 2)
     for small, large in zip(halved.instances, whole.instances, strict=True):
         assert small.camera_from_model[:3, 3] == pytest.approx(large.camera_from_model[:3, 3] / 2)
     assert not error_codes(tmp_path / "run", "--deep")
+
+
+def test_a_capture_leaves_out_frames_in_which_nothing_changes_and_names_a_target_in_millimetres(
+    marked, tmp_path
+):
+    marked.run("scene.frame_end, scene.render.resolution_percentage = 250, 25")
+    marked.call("capture_scene", output=tmp_path / "still", samples=1)
+    outcome = marked.outcome()
+    assert outcome["headline"] == "Captured 1 image." and Path(outcome["picture"]).is_file()
+    assert not any("Left out" in line or "Unit Scale" in line for line in outcome["details"])
+    marked.run("""
+        scene.frame_end, monkey.scale, monkey.location.y = 4, (200,) * 3, 90
+        ring.keyframe_insert("location", frame=1)
+        ring.location.x += 0.05
+        ring.keyframe_insert("location", frame=2)
+    """)
+    marked.call("capture_scene", output=tmp_path / "moving", samples=1)
+    outcome = marked.outcome()
+    assert outcome["headline"] == "Captured 2 images."
+    assert any(line.startswith("Monkey is 27.3 m long") for line in outcome["details"])
 
 
 def test_what_cannot_be_captured_is_refused_and_leaves_nothing(marked, tmp_path):
@@ -188,9 +208,9 @@ def test_a_saved_recipe_runs_under_generate_from_another_place(marked, tmp_path)
     recipe = (tmp_path / "saved").rename(tmp_path / "cluster") / "recipe.yaml"
     run("generate", recipe, "--out", tmp_path / "run", "--scenes", 2, "--frames", 1, "--samples", 1)
     first, second = dataset = groundtrace.open_dataset(tmp_path / "run")
-    assert dataset.classes == {1: "Ring", 2: "ape ü"}
+    assert dataset.classes == {1: "ape ü", 2: "Ring"}
     sizes = {one.class_id: np.ptp(one.mesh_m.vertices, axis=0) for one in first.instances}
-    for class_id, name in ((1, "ring"), (2, "monkey"), (None, "block")):
+    for class_id, name in ((2, "ring"), (1, "monkey"), (None, "block")):
         assert sizes[class_id] == pytest.approx(marked.run(f"{name}.dimensions"), abs=1e-5)
     assert not np.allclose(
         first.instances[0].camera_from_model, second.instances[0].camera_from_model, atol=0.01
@@ -201,7 +221,7 @@ def test_a_saved_recipe_runs_under_generate_from_another_place(marked, tmp_path)
     )
 
 
-def test_a_preview_draws_the_marked_scene_and_leaves_only_its_picture(marked, tmp_path):
+def test_a_preview_renders_the_marked_scene_and_leaves_only_its_picture(marked, tmp_path):
     choose = f"bpy.context.preferences.addons['{MODULE}'].preferences.program = path"
     marked.run(choose, path=Path(sys.executable).with_name("groundtrace"))
     marked.run("scene.render.resolution_percentage, zone.groundtrace.placement = 40, 'seat'")

@@ -1,12 +1,14 @@
 """The panel in a real Blender window, really clicked. `make test-gui` runs these, and CI does not."""
 
 import json
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
 
 from groundtrace.frontends.cli import main
+from support.captures import SCENE as REAL_SCENE, capture_scene, error, pose_of
 from support.commands import error_codes
 from ui.datasets import SCENE, copy_of, long_dataset, odd_camera, outline, with_pose_outside
 from ui.remote import MODULE, Blender, files_in, has_ended, wait_until
@@ -85,6 +87,7 @@ def test_a_click_regenerates_the_annotations(window, tmp_path):
 
     window.click("open_result", across=0.4)
     wait_until(lambda: window.run("jobs.contents() is not None"), "the copy's contents")
+    window.switch_to("LABEL")
     window.click("inspect")
     window.click("inspect_step")
     assert window.run("window.scene['groundtrace']['image']") == 1
@@ -124,7 +127,6 @@ def test_a_scene_is_marked_captured_inspected_corrected_and_restored(window, tmp
         """,
         path=tmp_path / "still life.blend",
     )
-    window.open_first_panel()
     for name in ("Ring.001", "Monkey"):
         window.click_on(name)
         window.click("mark", given="'TARGET'")
@@ -138,13 +140,13 @@ def test_a_scene_is_marked_captured_inspected_corrected_and_restored(window, tmp
     assert not error_codes(run, "--deep")
     before = files_in(run)
 
-    window.open_first_panel()  # which closes it
+    window.switch_to("LABEL")
     window.click("inspect")
     window.run("settings.show_masks = settings.show_boxes = True")
-    assert measured(window)["contents"]["0"]["short"] == "100% fits"
+    assert measured(window)["contents"]["0"]["short"].startswith("0.")
     window.click_on("0: Monkey")
     window.type("g", "x", "period", "0", "4", "Return")
-    assert measured(window)["contents"]["0"]["short"].startswith("wrong")
+    assert measured(window)["contents"]["0"]["is_wrong"]
     window.picture("moved")
     window.click("save_poses", across=0.35)
     assert ended(window, "save_poses")["status"] == "done"
@@ -165,13 +167,116 @@ def test_a_scene_is_marked_captured_inspected_corrected_and_restored(window, tmp
     assert window.run("space.view_matrix, space.view_perspective, window.scene.name") == own_view
 
 
+def import_captures(window, made):
+    """Returns the dataset, once its first image is shown."""
+    window.switch_to("LABEL")
+    paths = {"captures": "captures", "camera": "camera.json", "models": "models"}
+    for name, path in paths.items():
+        window.run(f"settings.import_{name} = path", path=made.folder / path)
+    window.run("settings.camera_poses = path", path=made.folder / "poses.json")
+    window.inputs += len(paths) + 2  # a click on each of those fields, and on the last one's heading
+    window.picture("import")
+    window.click("import_captures")
+    assert ended(window, "import_captures")["status"] == "done"
+    return made.folder / "captures_bop"
+
+
+def in_world(window, point_m):
+    """A point of the inspected camera's frame, with OpenCV's axes."""
+    x, y, z = point_m[:3]
+    return window.run(
+        "from mathutils import Vector\nwindow.scene.camera.matrix_world @ Vector(p)", p=[x, -y, -z]
+    )
+
+
+def after(window, task, action):
+    """Acts, and waits for the job that this starts."""
+    window.run("earlier = jobs.latest")
+    action()
+    wait_until(lambda: window.run("jobs.latest is not earlier"), f"the start of {task}")
+    outcome = ended(window, task)
+    window.settle()
+    return outcome
+
+
+def add_object(window, made, obj_id):
+    window.move_to(500, 500)
+    window.press("shift+a")
+    window.choose_from_menu(obj_id)
+    centre = in_world(window, made.truth(0, obj_id)[:, 3])
+    return after(window, "add_object", lambda: window.click_at(centre))
+
+
+def test_real_captures_are_labelled_in_under_twenty_clicks_and_undone(window, tmp_path):
+    made = capture_scene(tmp_path / "scan", ("mug", "rock"))
+    dataset = import_captures(window, made)
+    imported = files_in(dataset)
+    for obj_id in (1, 2):
+        assert add_object(window, made, obj_id)["status"] == "done"
+    window.run("window.view_layer.objects.active.location.x += 0.03")
+    assert measured(window)["contents"]["1"]["is_wrong"]
+    window.picture("30 mm off")
+    assert after(window, "save_poses", lambda: window.click("save_poses", across=0.35))["status"] == "done"
+    assert after(window, "snap_to_depth", lambda: window.click("snap_to_depth"))["status"] == "done"
+    assert after(window, "copy_to_views", lambda: window.click("copy_to_views"))["status"] == "done"
+    assert window.inputs < 20
+    print(
+        f"{window.inputs} clicks and keys; largest error in mm and degrees: {made.errors(dataset).max(axis=0)}"
+    )
+    measured(window)
+    window.picture("labelled")
+    assert len(made.errors(dataset)) == 24 and made.errors(dataset).max() < 2
+    assert not error_codes(dataset, "--deep")
+
+    window.move_to(500, 500)
+    window.type("Right", "Right", "Right")
+    assert window.run("window.scene['groundtrace']['image']") == 3
+    window.click_on("0: mug")
+    measured(window)
+    window.picture("another view")
+    window.run("settings.show_depth = True")
+    window.orbit(-110, 10)
+    window.picture("depth")
+    assert after(window, "delete_objects", lambda: window.press("x"))["status"] == "done"
+    assert len(made.errors(dataset)) == 23
+    while window.run("jobs.contents().contents['undoable']"):
+        assert after(window, "undo", lambda: window.click("undo"))["status"] == "done"
+    assert files_in(dataset) == imported
+
+
+def test_without_depth_pairs_of_clicks_give_the_pose_and_leaving_offers_to_save(window, tmp_path):
+    made = capture_scene(tmp_path / "scan", ("block",), views=2, sensor=None)
+    shutil.rmtree(made.folder / "captures" / "depth")
+    dataset = import_captures(window, made)
+    add_object(window, made, 1)
+    window.press("p")
+    half_m = made.meshes[1].extents / 2 * (0.8, 0.8, 1)
+    for signs in ((1, 1, 1), (-1, 1, 1), (-1, -1, 1), (1, -1, 1)):
+        point_m = half_m * signs
+        window.click_at(
+            window.run("window.scene.objects['0: block'].matrix_world @ Vector(p)", p=list(point_m))
+        )
+        window.click_at(in_world(window, made.truth(0, 1) @ [*point_m, 1]))
+    window.picture("clicks")
+    assert after(window, "solve_pnp", lambda: window.press("Return"))["status"] == "done"
+    (solved,) = json.loads((dataset / REAL_SCENE / "scene_gt.json").read_text())["0"]
+    assert np.less(error(pose_of(solved), made.truth(0, 1)), (15, 3)).all()
+
+    window.type("g", "x", "period", "0", "1", "Return", "Right")
+    window.picture("unsaved")
+    after(window, "save_poses", lambda: window.press("Return"))
+    assert window.run("window.scene['groundtrace']['image']") == 1
+    (moved,) = json.loads((dataset / REAL_SCENE / "scene_gt.json").read_text())["0"]
+    assert moved["cam_t_m2c"][0] - solved["cam_t_m2c"][0] == pytest.approx(10, abs=0.01)
+
+
 def test_a_cancelled_capture_leaves_nothing(window, tmp_path):
     window.run(f"with bpy.context.temp_override(window=window):\n{STILL_LIFE}")
     window.run(
-        "monkey.groundtrace.role, scene.frame_end, settings.capture_run = 'TARGET', 500, run",
+        "monkey.groundtrace.role, scene.frame_end, settings.capture_run = 'TARGET', 500, run\n"
+        "monkey.keyframe_insert('location')",
         run=tmp_path / "run",
     )
-    window.open_first_panel()
     window.click("capture_scene")
     wait_until(
         lambda: window.outcome() or window.run("jobs.latest and jobs.latest.child.progress[1]"), "a frame"
@@ -186,7 +291,6 @@ def test_a_cancelled_capture_leaves_nothing(window, tmp_path):
 
 def test_a_button_works_again_after_its_job_although_the_pointer_rests_on_it(window, tmp_path):
     window.choose(copy_of("closeup", tmp_path))
-    window.open_panel_below("regenerate_annotations", 48)
     window.point_at("check", across=0.4)
     x, y = window.run("pointer()")
     top = window.run("window.height") - y
@@ -203,7 +307,6 @@ def test_repair_shows_its_plan_and_a_test_split_its_way_on(window, tmp_path):
     dataset = with_pose_outside(tmp_path)
     (dataset / "train_pbr").rename(dataset / "test")
     window.choose(dataset)
-    window.open_panel_below("regenerate_annotations", 48)
     window.click("repair")
     assert ended(window, "repair")["status"] == "failed"
     window.picture("test split")
@@ -242,7 +345,6 @@ def test_in_place_asks_first_and_can_be_cancelled_and_undone(window, tmp_path):
 
 def test_a_finding_leads_to_its_image(window, tmp_path):
     window.choose(with_pose_outside(tmp_path))
-    window.open_panel_below("regenerate_annotations", 48)
     window.click("check", across=0.4)
     assert wait_until(window.outcome, "the check's end")["status"] == "problems"
     window.click("inspect_finding")
@@ -293,7 +395,8 @@ def test_the_worker_ends_when_blender_is_killed(window, tmp_path):
 
 @pytest.mark.parametrize(("fx", "fy"), [(230, 170), (170, 230)])
 def test_models_line_up_with_the_background_on_the_screen(window, tmp_path, fx, fy):
-    window.choose(odd_camera(tmp_path, fx, fy))
+    window.choose(odd_camera(tmp_path, fx, fy), mode="LABEL")
+    window.run("settings.opacity = 0.55")
     window.click("inspect")
     left, bottom, right, top = window.run("""
         from bpy_extras.view3d_utils import location_3d_to_region_2d

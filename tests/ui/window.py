@@ -47,6 +47,12 @@ _SET_UP = f"""
     bpy.utils.register_class(Pointer)
 """
 
+_POINT_ON_SCREEN = """
+    from bpy_extras.view3d_utils import location_3d_to_region_2d
+    x, y = location_3d_to_region_2d(view, area.spaces.active.region_3d, point)
+    view.x + round(x), view.y + round(y)
+"""
+
 _ON_SCREEN = """
     from bpy_extras.view3d_utils import location_3d_to_region_2d
     obj, space = window.scene.objects[name], area.spaces.active.region_3d
@@ -81,6 +87,8 @@ def start_screen():
 class Window(Blender):
     def __init__(self, folder, profile, display):
         self.display = display
+        self.inputs = 0
+        """The clicks and key presses so far."""
         geometry = ["--window-geometry", "0", "0", str(WIDTH), str(HEIGHT)]
         super().__init__([*BLENDER, *geometry, "--python"], folder, profile, ["--"], DISPLAY=display)
 
@@ -92,6 +100,7 @@ class Window(Blender):
         self.run("sidebar.active_panel_category = 'groundtrace'; area.tag_redraw()")
 
     def xdotool(self, *arguments):
+        self.inputs += arguments[0] in ("click", "key")
         command = [*PREFIX, "xdotool", *map(str, arguments)]
         subprocess.run(command, env=os.environ | {"DISPLAY": self.display}, check=True)
 
@@ -124,19 +133,24 @@ class Window(Blender):
         self.xdotool("click", 1)
         self.settle()
 
-    def open_panel_below(self, operator, pixels):
-        """Clicks the header that lies this far below the lower edge of a button."""
-        self.point_at(operator)
-        x, y = self.run("pointer()")
-        while self.run("under_pointer()"):
-            self.move_to(x, y := y - 5)
-        self.move_to(x, y - pixels)
-        self.xdotool("click", 1)
-
-    def open_first_panel(self):
+    def switch_to(self, mode):
+        """Clicks one of the three buttons at the sidebar's top."""
         left, bottom, width, height = self.run("sidebar.x, sidebar.y, sidebar.width, sidebar.height")
-        self.move_to(left + width // 2, bottom + height - 15)
+        place = ("CREATE", "LABEL", "CHECK").index(mode)
+        self.move_to(left + int(width * (0.2 + 0.27 * place)), bottom + height - 20)
         self.xdotool("click", 1)
+        wait_until(lambda: self.run("settings.mode") == mode, mode)
+
+    def click_at(self, point):
+        """Clicks where a point of the world shows."""
+        self.move_to(*self.run(_POINT_ON_SCREEN, point=list(point)))
+        self.xdotool("click", 1)
+        self.settle()
+
+    def choose_from_menu(self, number):
+        """Takes an entry of a menu that has just opened, by Blender's number key for it."""
+        self.settle()
+        self.press(str(number))
 
     def orbit(self, right, up):
         self.move_to(400, 500)
@@ -160,7 +174,8 @@ class Window(Blender):
         self.xdotool("key", key)
         self.settle()
 
-    def choose(self, dataset, output=""):
+    def choose(self, dataset, output="", mode="CHECK"):
+        self.switch_to(mode)
         self.run("settings.dataset, settings.output = dataset, output", dataset=dataset, output=output)
         wait_until(lambda: self.run("jobs.contents() is not None"), "the dataset's contents")
 

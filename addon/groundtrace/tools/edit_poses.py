@@ -15,7 +15,8 @@ from ..core.mesh import Mesh
 from ..core.messages import flag
 from ..core.poses import METRES_PER, Floats
 from ..datasets.bop.dataset import SceneSource, Source
-from ..datasets.bop.layout import MaskFolder, Stream
+from ..datasets.bop.layout import MaskFolder, Stream, find_dataset
+from ..datasets.bop.models import INFO_NAME, info_entry
 from ..datasets.bop.scene import Scene, gt_row
 from ..datasets.bop.scene_log import last_logged
 from ..datasets.bop.unit_check import require_plausible_units
@@ -23,6 +24,8 @@ from ..datasets.bop.writer import ImageEntries, MaskFolders, label_image, write_
 from ..datasets.dump.reader import find_dump
 from ..datasets.image import Image, Instance
 from ..datasets.pose_check import depth_map_of
+from ..io.files import json_bytes, read_json
+from ..io.mesh.model_files import write_ply
 from ..jobs.journal import Change, edit_in_place
 from ..jobs.pool import IN_THIS_PROCESS, Pool
 from ..jobs.progress import Counter, Progress, silent
@@ -317,7 +320,32 @@ def edit_scene(
             yield None
             return
         scene = open_scene(stream, options)
-        with editor.change(stream.label, [stream.gt_file, stream.camera_file]) as change:
-            yield scene
-            scene.require_dump_to_agree()
-            scene.stage(change, command, options, progress=progress)
+        yield scene
+        scene.require_dump_to_agree()
+        if scene.changed_images:
+            with editor.change(stream.label, [stream.gt_file, stream.camera_file]) as change:
+                scene.stage(change, command, options, progress=progress)
+
+
+def add_model(root: Path, mesh_m: Mesh, name: str, options: PoseOptions) -> int:
+    """Adds a mesh to a dataset's models, as one step of `undo`, unless it is there. Returns its id."""
+    with edit_in_place(root, "add-model", {"name": name}) as editor:
+        reader = Source.of(options, root).for_scene(Scene(find_dataset(root).streams[0]))
+        models = reader.models
+        if not models.folder.is_relative_to(root):
+            raise InputError(
+                models.folder, "these models lie outside the dataset", "Add the file there yourself"
+            )
+        last_id = max([*models.files, *models.info], default=0)
+        for obj_id in models.files:
+            is_namesake = models.info.get(obj_id, {}).get("name") == name
+            if is_namesake and reader.mesh_file(obj_id).load_m().same_shape(mesh_m):
+                return obj_id
+        mesh = mesh_m.scaled(1 / METRES_PER[reader.model_unit])
+        info_file = models.folder / INFO_NAME
+        info = read_json(info_file) if info_file.exists() else {}
+        info[str(last_id + 1)] = info_entry(mesh) | {"name": name}
+        with editor.change(name) as change:
+            write_ply(change.stage(models.folder / f"obj_{last_id + 1:06d}.ply"), mesh, as_text=True)
+            change.write(info_file, json_bytes(info))
+    return last_id + 1

@@ -44,6 +44,7 @@ from .options import ImportOptions, PoseOptions
 from .prepare_models import ModelsOptions, survey_models
 
 SPLIT = "test"
+NO_SYMMETRIES = f"{INFO_NAME} lists no symmetries, as they were not searched for"
 _COLOR_FOLDERS = ("rgb", "color")
 _DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".npy")
 _COPIED_SUFFIXES = {".png": ".png", ".jpg": ".jpg", ".jpeg": ".jpg"}
@@ -234,7 +235,7 @@ def _write_models(
         how = ModelsOptions(units=options.units, out=folder, keep_origin=True, symmetries=options.symmetries)
         result.notes += survey_models(source, options=how, workers=pool, progress=progress).notes
         if not options.symmetries:
-            result.notes.append(f"{INFO_NAME} lists no symmetries, as they were not searched for")
+            result.notes.append(NO_SYMMETRIES)
     models = Models(folder)
     result.models = len(models.files)
     boxes = filter(None, map(models.declared_box, models.files))

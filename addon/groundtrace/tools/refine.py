@@ -56,6 +56,9 @@ class RefineResult:
     left_alone: list[RefinedPose] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def add(self, pose: RefinedPose) -> None:
+        (self.left_alone if pose.reason else self.refined).append(pose)
+
     @property
     def summary(self) -> str:
         text = f"Refined {count(len(self.refined), 'pose')}"
@@ -137,8 +140,7 @@ def refine(
             tasks = [(BopSequence(source, stream), image_ids) for image_ids in _independent_groups(edited)]
             for fits in pool.map(_fit_group, tasks):
                 for fit in fits:
-                    pose = apply_fit(edited, fit)
-                    (result.left_alone if pose.reason else result.refined).append(pose)
+                    result.add(apply_fit(edited, fit))
                 counter.step(len(fits))
             if edited.changed_images:
                 with editor.change(stream.label, [stream.gt_file, stream.camera_file]) as change:

@@ -12,9 +12,7 @@ from ...core.errors import GroundtraceError
 from ...core.options import every_option
 from . import jobs
 from .messages import refusal
-from .properties import (
-    setting_name,
-)
+from .properties import setting_name
 from .state import values_of
 from .tasks import TASK_OPTIONS, property_name
 
@@ -43,7 +41,7 @@ class RunsJob:
         return values_of(self.properties)
 
     def prepare(self, context: Any, folder: Path) -> dict[str, Any]:
-        """See `child.Preparation`."""
+        """See `worker_process.Preparation`."""
         return {}
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
@@ -54,9 +52,11 @@ class RunsJob:
         """Gives each property that the button did not set the panel's value."""
         declared = every_option(TASK_OPTIONS[self.task]) if self.task in TASK_OPTIONS else []
         setting_of = {property_name(one): setting_name(self.task, one) for one in declared} | self.panel_names
+        settings = context.window_manager.groundtrace
         for name in values_of(self.properties):
-            if not self.properties.is_property_set(name):
-                setattr(self, name, getattr(context.window_manager.groundtrace, setting_of.get(name, name)))
+            setting = setting_of.get(name, name)
+            if not self.properties.is_property_set(name) and hasattr(settings, setting):
+                setattr(self, name, getattr(settings, setting))
 
     def invoke(self, context: Any, event: Any) -> set[str]:
         self.take_from_panel(context)
@@ -77,7 +77,9 @@ class RunsJob:
             bpy.ops.groundtrace.watch("INVOKE_DEFAULT")
             jobs.redraw_views("UI")
             return {"FINISHED"}
-        self.report({_REPORTED_AS[job.outcome.status]}, job.outcome.text)
+        level = _REPORTED_AS[job.outcome.status]
+        # An error gets a pop-up. The rest goes to the status bar, which has one line.
+        self.report({level}, job.outcome.text if level == "ERROR" else job.outcome.text.replace("\n", " "))
         return {"CANCELLED" if job.outcome.status in ("cancelled", "failed") else "FINISHED"}
 
 
@@ -94,7 +96,9 @@ class UnavailableOperator(bpy.types.Operator):
 
     @classmethod
     def poll(cls, context: Any) -> bool:
-        cls.poll_message_set("Another groundtrace job is running" if jobs.running() else "See the note below")
+        cls.poll_message_set(
+            "Another groundtrace job is running" if jobs.running() else "It has nothing to work on"
+        )
         return False
 
     def execute(self, context: Any) -> set[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import bpy
 
-from .tasks import Outcome as Outcome
+from .tasks import POSE_TASKS, Outcome as Outcome
 from .worker_process import Preparation, WorkerProcess
 
 SECONDS_BETWEEN_POLLS = 0.1
@@ -19,6 +19,9 @@ class PanelJob:
     task: str
     arguments: dict[str, Any]
     child: WorkerProcess
+    mode: str
+    """The part of the panel that it was started from."""
+    is_blocking: bool = False
     outcome: Outcome | None = None
 
     @classmethod
@@ -26,7 +29,8 @@ class PanelJob:
         # Blender unpacks the wheels of all extensions into one folder, which it has put on the path.
         extensions = bpy.utils.user_resource("EXTENSIONS")
         wheels = [folder for folder in sys.path if extensions and Path(folder).is_relative_to(extensions)]
-        return cls(task, arguments, WorkerProcess(task, arguments, wheels, prepare))
+        mode = bpy.context.window_manager.groundtrace.mode
+        return cls(task, arguments, WorkerProcess(task, arguments, wheels, prepare), mode)
 
     @property
     def is_running(self) -> bool:
@@ -37,7 +41,7 @@ class PanelJob:
         """Whether it works on a dataset itself, rather than on a copy."""
         if self.arguments.get("dry_run"):
             return False
-        return bool(self.arguments.get("in_place")) or self.task in ("undo", "save_poses")
+        return bool(self.arguments.get("in_place")) or self.task in ("undo", "add_model", *POSE_TASKS)
 
 
 latest: PanelJob | None = None
@@ -58,6 +62,7 @@ def run(
 ) -> PanelJob:
     global latest
     latest = job = PanelJob.start(task, arguments, prepare)
+    job.is_blocking = blocking
     _follow(job, blocking)
     return job
 
@@ -88,8 +93,10 @@ def contents() -> Outcome | None:
 
 
 def read_contents(dataset: str) -> None:
+    earlier = side_arguments("contents").get("dataset")
     _drop_side_job("contents")
-    bpy.context.window_manager.groundtrace.scene_rows.clear()
+    if dataset != earlier:  # the list of the same dataset stays, so that the panel does not jump
+        bpy.context.window_manager.groundtrace.scene_rows.clear()
     if dataset:
         run_beside("contents", {"dataset": dataset})
 
@@ -153,8 +160,8 @@ def _finish(job: PanelJob, outcome: Outcome) -> None:
     settings = bpy.context.window_manager.groundtrace
     if job is _beside.get("contents"):
         _fill(settings.scene_rows, outcome.contents.get("scenes", []))
-    if job.task == "save_poses":
-        _remove_findings(settings, outcome.contents.get("saved"))
+    if job.task in POSE_TASKS:
+        _remove_findings(settings, outcome.contents.get("saved", []))
     elif outcome.findings is not None or job.changes_dataset:  # the old ones describe what is no longer there
         _fill(settings.findings, outcome.findings or [])
         settings.finding_index = 0
@@ -172,11 +179,11 @@ def _finish(job: PanelJob, outcome: Outcome) -> None:
         listener(job)
 
 
-def _remove_findings(settings: Any, place: dict[str, Any] | None) -> None:
-    """Removes those about one image. The next step then leads to the finding that came after them."""
-    for index in reversed(range(len(settings.findings))) if place else ():
+def _remove_findings(settings: Any, places: list[dict[str, Any]]) -> None:
+    """Removes those about some images. The next step then leads to the finding that came after them."""
+    for index in reversed(range(len(settings.findings))):
         row = settings.findings[index]
-        if place == {"dataset": row.dataset, "scene": row.scene, "image": row.image}:
+        if {"dataset": row.dataset, "scene": row.scene, "image": row.image} in places:
             settings.findings.remove(index)
             if index <= settings.finding_index:
                 settings.finding_index -= 1

@@ -3,6 +3,7 @@
 # ruff: noqa: RUF012
 
 import re
+from collections import Counter
 from typing import Any
 
 import bpy
@@ -10,23 +11,24 @@ from bpy.props import EnumProperty, StringProperty
 
 from .inspection import blender_scene
 from .properties import FRESH
+from .tasks import LARGEST_OBJECT_M
 
 ROLES = [
     ("SCENERY", "Scenery", "It is rendered, hides what is behind it, and gets no label", 0),
     ("TARGET", "Target", "It gets a pose, masks and a class. An empty stands for its children", 1),
     ("DISTRACTOR", "Distractor", "It is placed like a target, and gets no label", 2),
-    ("SPAWN_ZONE", "Spawn Zone", "A box in which a recipe places things. It is never rendered", 3),
+    ("SPAWN_ZONE", "Spawn Zone", "A box in which a recipe places objects. It is never rendered", 3),
 ]
 _PLACEMENTS = [
     ("physics", "Dropped", "Released in the box, and left to settle"),
     ("seat", "Seated", "Set upright on the surface under a random point of the box"),
     ("free", "Floating", "Left in mid-air, turned at random"),
 ]
-_NEVER_DRAWN = ("CAMERA", "LIGHT", "LIGHT_PROBE", "SPEAKER")
+_NEVER_RENDERED = ("CAMERA", "LIGHT", "LIGHT_PROBE", "SPEAKER")
 
 
 def _classes_in_use(_mark: Any, context: Any, _typed: str) -> list[str]:
-    return sorted({class_of(obj) for obj in marked(context.scene, "TARGET")})
+    return list(class_counts(context.scene))
 
 
 class ObjectMark(bpy.types.PropertyGroup):
@@ -37,7 +39,7 @@ class ObjectMark(bpy.types.PropertyGroup):
         search=_classes_in_use,
     )
     placement: EnumProperty(
-        name="Placement", description="How a spawn zone places things", items=_PLACEMENTS, options=set()
+        name="Placement", description="How a spawn zone places objects", items=_PLACEMENTS, options=set()
     )
 
 
@@ -52,6 +54,24 @@ def marked(scene: Any, role: str) -> list[Any]:
 
 def class_of(obj: Any) -> str:
     return obj.groundtrace.class_name.strip() or re.sub(r"(?<=.)\.\d{3,}$", "", obj.name)
+
+
+def class_counts(scene: Any) -> dict[str, int]:
+    """The number of targets of each class, in the order of the ids that a new run gives them."""
+    counts = Counter(map(class_of, marked(scene, "TARGET")))
+    return {name: counts[name] for name in sorted(counts, key=lambda name: (name.casefold(), name))}
+
+
+def size_warning(scene: Any) -> str:
+    """Names a target that seems to have been imported in millimetres. Empty if there is none."""
+    metres = 1.0 if scene.unit_settings.system == "NONE" else scene.unit_settings.scale_length
+    for target in marked(scene, "TARGET"):
+        parts = target.children_recursive if target.type == "EMPTY" else [target]
+        size_m = max((max(part.dimensions) * metres for part in parts), default=0)
+        if size_m > LARGEST_OBJECT_M:
+            remedy = "If it is in millimetres, set the scene's Unit Scale to 0.001."
+            return f"{target.name} is {size_m:.3g} m long. {remedy}"
+    return ""
 
 
 def marks_in(scene: Any) -> list[dict[str, Any]]:
@@ -69,7 +89,7 @@ def marks_in(scene: Any) -> list[dict[str, Any]]:
 
 
 def can_be_marked(obj: Any) -> bool:
-    return bool(obj) and obj.type not in _NEVER_DRAWN and not obj.library
+    return bool(obj) and obj.type not in _NEVER_RENDERED and not obj.library
 
 
 class MarkOperator(bpy.types.Operator):

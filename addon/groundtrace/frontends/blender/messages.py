@@ -6,12 +6,13 @@ from collections.abc import Iterable
 from ...core.errors import GroundtraceError
 from ...core.messages import Mention, count, reword
 from ...core.options import every_option
-from .tasks import TASK_OPTIONS
+from .tasks import POSE_TASKS, TASK_OPTIONS
 
-CHANGES = {"annotate": "Regenerate", "repair": "Repair", "save-poses": "Save Poses"}
+CHANGES = {"annotate": "Regenerate", "repair": "Repair", "refine": "Refine", "propagate": "Propagate"}
+CHANGES |= {task.replace("_", "-"): label for task, label in POSE_TASKS.items()} | {"add-model": "Add Model"}
 """The button that made each kind of change in the undo journal."""
 _NOTES_SHOWN = 6
-_BUTTONS = {"annotate": "Regenerate Annotations"}
+_BUTTONS = {"annotate": "Regenerate Annotations", "import": "Import Captures"}
 _BUTTONS |= {name: name.title() for name in ("check", "repair", "undo", "compare", "generate")}
 _FIELDS = {"out": "Output", "in-place": "In Place"}
 _FIELDS |= {one.flag: one.label for options in TASK_OPTIONS.values() for one in every_option(options)}

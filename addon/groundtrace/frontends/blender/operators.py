@@ -8,6 +8,7 @@ from typing import Any
 import bpy
 from bpy.props import BoolProperty
 
+from . import jobs
 from .inspection import pose_edits, refresh
 from .job_operators import RunsJob
 from .properties import (
@@ -15,16 +16,17 @@ from .properties import (
     DatasetProperty,
     DestinationProperties,
     OtherProperty,
+    import_paths,
     operator_properties,
 )
-from .state import values_of
+from .state import full_path, preferences, values_of
 
 UNSAVED_POSES = "Save or discard the poses that you moved in Inspect first."
 
 
 def has_unsaved_poses(dataset: str) -> bool:
     """Whether a job on this dataset would pass over poses that were moved in Inspect."""
-    if not dataset or not pose_edits.moved_models():
+    if not dataset or not pose_edits.unsaved_count():
         return False
     shown = Path(refresh.shown_address()["dataset"])
     return shown.is_relative_to(dataset) or Path(dataset).is_relative_to(shown)
@@ -52,7 +54,7 @@ class _ChangesDataset(RunsJob, DatasetProperty, DestinationProperties):
 
 
 class RegenerateOperator(_ChangesDataset, operator_properties("regenerate"), bpy.types.Operator):
-    """Draw the masks, gt_info and COCO files anew from the poses, and drop the poses outside the image"""
+    """Make the masks, gt_info and COCO files again from the poses, and drop the poses outside the image"""
 
     bl_idname = "groundtrace.regenerate_annotations"
     bl_label = "Regenerate Annotations"
@@ -75,22 +77,33 @@ class RepairOperator(_ChangesDataset, operator_properties("repair"), bpy.types.O
         super().take_from_panel(context)
 
 
-class SavePosesOperator(
-    RunsJob, operator_properties("regenerate", "include_test", "profile"), bpy.types.Operator
+class ImportCapturesOperator(
+    RunsJob, import_paths(), operator_properties("import_captures"), bpy.types.Operator
 ):
-    """Write the moved poses into the dataset, and draw this image's labels anew. Undo takes it back"""
+    """Turn photographs, with or without depth, into a BOP dataset to label. The originals are not changed"""
 
-    bl_idname = "groundtrace.save_poses"
-    bl_label = "Save Poses"
-    task = "save_poses"
+    bl_idname = "groundtrace.import_captures"
+    bl_label = "Import Captures"
+    task = "import_captures"
+    panel_names = {name: f"import_{name}" for name in ("captures", "camera", "models", "output")}
 
     def arguments(self, context: Any) -> dict[str, Any]:
-        if not pose_edits.moved_models():
-            return {}
-        return values_of(self.properties) | refresh.shown_address() | {"moves": pose_edits.unsaved_moves()}
+        return values_of(self.properties) | {"program": full_path(preferences(context).program)}
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
-        return None if arguments else "No pose was moved in Inspect"
+        is_ready = all(arguments[name] for name in ("captures", "camera", "models"))
+        return None if is_ready else "Choose the captures, the camera and the models"
+
+
+def job_ended(job: jobs.PanelJob) -> None:
+    """After a click on Import Captures, shows the first image."""
+    if job.task != "import_captures" or job.is_blocking or not job.outcome or not job.outcome.output:
+        return
+    bpy.context.window_manager.groundtrace.dataset = job.outcome.output
+    views = [(one, area) for one in bpy.context.window_manager.windows for area in one.screen.areas]
+    for window, area in [view for view in views if view[1].type == "VIEW_3D"][:1]:
+        with bpy.context.temp_override(window=window, area=area):
+            bpy.ops.groundtrace.inspect(dataset=job.outcome.output)
 
 
 class UndoOperator(RunsJob, DatasetProperty, bpy.types.Operator):

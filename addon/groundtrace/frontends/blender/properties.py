@@ -54,6 +54,20 @@ class CaptureProperties:
     )
 
 
+def import_paths(prefix: str = "") -> Any:
+    """A base class with the paths that Import Captures takes. The panel's names for them have a prefix."""
+    camera = "The colour camera's calibration"
+    made = {
+        "captures": folder_property(
+            "Captures", "Photographs, or rgb/ and depth/, or a folder of such folders"
+        ),
+        "camera": StringProperty(name="Camera", description=camera, subtype="FILE_PATH", options=FRESH),
+        "models": folder_property("Models", "Mesh files, or a BOP models folder, whose ids are kept"),
+        "output": folder_property("Output", "A new folder for the dataset. Empty means beside the captures"),
+    }
+    return type("ImportPaths", (), {"__annotations__": {prefix + name: one for name, one in made.items()}})
+
+
 def operator_properties(task: str, *only: str) -> Any:
     """A base class that gives an operator one property for each of its task's options, or for some."""
     made = {property_name(declared): _property(declared) for declared in every_option(TASK_OPTIONS[task])}
@@ -81,7 +95,9 @@ def setting_name(task: str, declared: Option) -> str:
 def _property(declared: Option) -> Any:
     common = {"name": declared.label, "description": sentence(declared.help), "options": FRESH}
     if is_typed(declared):
-        subtype = "DIR_PATH" if declared.kind is Path else "NONE"
+        subtype = "NONE"
+        if declared.kind is Path:
+            subtype = "FILE_PATH" if declared.metavar == "FILE" else "DIR_PATH"
         return StringProperty(default=declared.as_text(declared.default), subtype=subtype, **common)
     if declared.choices:
         items = [

@@ -1,12 +1,35 @@
 """Adding the extension's classes to Blender, and taking all of them away again."""
 
+from typing import Any
+
 import bpy
 
-from . import job_operators, jobs, marks, operators, panels, render_operators, saved_settings, state, widgets
-from .inspection import operators as inspecting, refresh
+from . import (
+    job_operators,
+    jobs,
+    marks,
+    operators,
+    panels,
+    render_operators,
+    saved_settings,
+    state,
+    viewport_overlay,
+    widgets,
+)
+from .inspection import label_operators, operators as inspecting, refresh
 
 # In each module, a class comes after those that it refers to, and panels are in the order shown.
-_MODULES = (state, marks, job_operators, operators, render_operators, inspecting, widgets, panels)
+_MODULES = (
+    state,
+    marks,
+    job_operators,
+    operators,
+    render_operators,
+    inspecting,
+    label_operators,
+    widgets,
+    panels,
+)
 _CLASSES = [
     value
     for module in _MODULES
@@ -14,6 +37,27 @@ _CLASSES = [
     if isinstance(value, type) and issubclass(value, bpy.types.bpy_struct)
     if value.__module__ == module.__name__ and value is not widgets.SidebarPanel
 ]
+_shortcuts: list[tuple[Any, Any]] = []
+
+
+def _add_shortcuts() -> None:
+    """They act in the Inspect scene alone, and elsewhere leave the key to Blender."""
+    configuration = bpy.context.window_manager.keyconfigs.addon
+    if configuration is None:  # without a window
+        return
+    keymap = configuration.keymaps.new(name="Object Mode")
+
+    def add(operator: str, **key: Any) -> Any:
+        _shortcuts.append((keymap, keymap.keymap_items.new(operator, value="PRESS", **key)))
+        return _shortcuts[-1][1].properties
+
+    for operator, key in label_operators.SHORTCUTS.items():
+        add(f"groundtrace.{operator}", **key)
+    add("wm.call_menu", type="A", shift=True).name = label_operators.AddObjectMenu.bl_idname
+    for arrow, step in (("LEFT_ARROW", -1), ("RIGHT_ARROW", 1)):
+        properties = add("groundtrace.inspect_step", type=arrow)
+        properties.step = step
+        properties.is_shortcut = True
 
 
 def register() -> None:
@@ -24,12 +68,18 @@ def register() -> None:
     bpy.types.Object.groundtrace = bpy.props.PointerProperty(type=marks.ObjectMark)
     for event, handler in saved_settings.HANDLERS.items():
         getattr(bpy.app.handlers, event).append(handler)
-    jobs.listeners[:] = [refresh.job_ended, render_operators.job_ended]
+    jobs.listeners[:] = [refresh.job_ended, operators.job_ended, render_operators.job_ended]
     bpy.app.timers.register(refresh.keep_current, persistent=True)
+    viewport_overlay.register()
+    _add_shortcuts()
 
 
 def unregister() -> None:
     jobs.stop_all()
+    viewport_overlay.unregister()
+    while _shortcuts:
+        keymap, item = _shortcuts.pop()
+        keymap.keymap_items.remove(item)
     widgets.forget_thumbnails()
     if bpy.app.timers.is_registered(refresh.keep_current):
         bpy.app.timers.unregister(refresh.keep_current)

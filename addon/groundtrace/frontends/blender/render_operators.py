@@ -62,24 +62,24 @@ class CaptureSceneOperator(RunsJob, CaptureProperties, bpy.types.Operator):
     task = "capture"
     panel_names = {"output": "capture_run"}  # noqa: RUF012
 
-    output: folder_property("Run", "A new folder, or a run that was captured before and gains a scene")
+    output: folder_property("Output", "A new folder, or a run that was captured before and gains a scene")
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
         return why_scene_is_unfit(context) or (None if self.output else "Choose a folder for the run")
 
     def prepare(self, context: Any, folder: Path) -> dict[str, Any]:
-        return _copy_open_scene(context, folder)
+        return _copy_open_scene(context, folder) | {"warning": marks.size_warning(context.scene)}
 
 
 class SaveRecipeOperator(RunsJob, bpy.types.Operator):
-    """Write the marked scene as a recipe, with its models and scenery, for Generate to randomise"""
+    """Write the marked scene as a recipe, with its models and scenery, for Generate to randomize"""
 
     bl_idname = "groundtrace.save_recipe"
     bl_label = "Save as Recipe"
     task = "save_recipe"
     panel_names = {"output": "recipe_folder"}  # noqa: RUF012
 
-    output: folder_property("Folder", "A new or empty folder for recipe.yaml and its files")
+    output: folder_property("Output", "A new or empty folder for recipe.yaml and its files")
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
         return why_scene_is_unfit(context) or (None if self.output else "Choose a folder for the recipe")
@@ -102,6 +102,7 @@ class _RunsProgram(RunsJob):
             "output": full_path(self.output),
             "program": full_path(preferences(context).program),
             "blender": full_path(preferences(context).blender),
+            "is_online": bpy.app.online_access,
         }
 
 
@@ -118,7 +119,7 @@ class GenerateOperator(_RunsProgram, bpy.types.Operator):
         default="clutter",
         options=FRESH,
     )
-    output: folder_property("Run", "The run's folder")
+    output: folder_property("Output", "The run's folder")
 
     def take_from_panel(self, context: Any) -> None:
         settings = context.window_manager.groundtrace
@@ -131,7 +132,7 @@ class GenerateOperator(_RunsProgram, bpy.types.Operator):
 
 
 class PreviewOperator(_RunsProgram, bpy.types.Operator):
-    """Render a few small draws, to see what Generate would make"""
+    """Render a few small images, to see what Generate would make"""
 
     bl_idname = "groundtrace.preview"
     bl_label = "Preview"

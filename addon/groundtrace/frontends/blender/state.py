@@ -1,11 +1,18 @@
-"""What the panel holds. It lives in the window manager, and `saving` takes it into the .blend file."""
+"""What the panel holds. It lives in the window manager; `saved_settings` takes it into the .blend file."""
 # mypy: disable-error-code="misc, valid-type"
 
 import os
 from typing import Any
 
 import bpy
-from bpy.props import BoolProperty, CollectionProperty, EnumProperty, IntProperty, StringProperty
+from bpy.props import (
+    BoolProperty,
+    CollectionProperty,
+    EnumProperty,
+    FloatProperty,
+    IntProperty,
+    StringProperty,
+)
 
 from ...bundled_files import RECIPES
 from . import jobs
@@ -16,6 +23,7 @@ from .properties import (
     DestinationProperties,
     OtherProperty,
     folder_property,
+    import_paths,
     panel_properties,
 )
 
@@ -39,14 +47,13 @@ def values_of(properties: Any) -> dict[str, Any]:
     for described in properties.bl_rna.properties:
         if described.type not in ("POINTER", "COLLECTION"):
             value = getattr(properties, described.identifier)
-            values[described.identifier] = full_path(value) if described.subtype == "DIR_PATH" else value
+            values[described.identifier] = full_path(value) if described.subtype.endswith("_PATH") else value
     return values
 
 
 class SceneRow(bpy.types.PropertyGroup):
     images: IntProperty()
     poses: IntProperty()
-    has_poses: BoolProperty()
 
 
 class FindingRow(bpy.types.PropertyGroup):
@@ -63,14 +70,14 @@ class FindingRow(bpy.types.PropertyGroup):
 
 
 def reading_settings(settings: Any) -> dict[str, Any]:
-    """Those fields of a `shots.Address` that say how the models and poses are read."""
+    """Those fields of a `inspection.image.Address` that say how the models and poses are read."""
     units = {"model_unit": settings.model_unit, "pose_unit": settings.pose_unit}
     return {"models": full_path(settings.models), **units}
 
 
 def _dataset_chosen(settings: Any, context: Any) -> None:
     dataset = full_path(settings.dataset)
-    settings.scene_index = 0
+    settings.scene_index = settings.image = 0
     jobs.forget_unless_about(dataset)
     jobs.read_contents(dataset)
     refresh.follow_dataset({"dataset": dataset, **reading_settings(settings)})
@@ -81,8 +88,21 @@ def _overlay(name: str, description: str, default: bool = False) -> Any:
 
 
 class PanelSettings(
-    panel_properties(), DestinationProperties, OtherProperty, CaptureProperties, bpy.types.PropertyGroup
+    panel_properties(),
+    import_paths("import_"),
+    DestinationProperties,
+    OtherProperty,
+    CaptureProperties,
+    bpy.types.PropertyGroup,
 ):
+    mode: EnumProperty(
+        name="Mode",
+        items=[
+            ("CREATE", "Create", "Render a synthetic dataset, from this scene or from a recipe"),
+            ("LABEL", "Label", "Import real captures, look at images, and place or correct their objects"),
+            ("CHECK", "Check", "Check, repair and compare datasets, and regenerate their annotations"),
+        ],
+    )
     dataset: folder_property("Dataset", DATASET_TIP, update=_dataset_chosen)
     scene_rows: CollectionProperty(type=SceneRow)
     scene_index: IntProperty(name="Scene", description="The scene that Inspect opens")
@@ -91,21 +111,30 @@ class PanelSettings(
     )
     show_masks: _overlay("Masks", "The visible masks as they are stored")
     show_boxes: _overlay("Boxes", "The visible boxes as they are stored")
-    show_depth: _overlay(
-        "Depth", "The depth image as a point cloud, yellow where it is near. Orbit to see it"
-    )
+    show_depth: _overlay("Depth", "The depth image as a point cloud, white where it is near. Orbit to see it")
     show_fit: BoolProperty(
         name="Measure Against Depth",
-        description="List how well each pose agrees with the depth image, also while it is unsaved",
+        description="List how far Snap to Depth would move each pose, and colour the wrong ones magenta",
         default=True,
+        update=refresh.repaint,
     )
-    capture_run: folder_property("Run", "A new folder, or a run that was captured before and gains a scene")
-    recipe_folder: folder_property("Folder", "A new or empty folder for recipe.yaml and its files")
+    opacity: FloatProperty(
+        name="Opacity",
+        description="Of the models. At 0 only their outlines show",
+        default=0.3,
+        min=0,
+        max=1,
+        update=refresh.repaint,
+    )
+    capture_run: folder_property(
+        "Output", "A new folder, or a run that was captured before and gains a scene"
+    )
+    recipe_folder: folder_property("Output", "A new or empty folder for recipe.yaml and its files")
     findings: CollectionProperty(type=FindingRow)
     finding_index: IntProperty(name="Finding")
     recipe: EnumProperty(name="Recipe", description="What to render", items=_RECIPES, default="clutter")
     recipe_file: StringProperty(name="File", description="A recipe's YAML file", subtype="FILE_PATH")
-    run: folder_property("Run", "A new folder for the dump and the dataset, or a run to continue")
+    run: folder_property("Output", "A new folder for the dump and the dataset, or a run to continue")
 
 
 class ExtensionPreferences(bpy.types.AddonPreferences):

@@ -2,16 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
 from typing import Any, Literal
 
 from ...core.options import Option, build_options, every_option
-from ...tools.options import AnnotateOptions, CheckOptions, RepairOptions
+from ...tools.options import AnnotateOptions, CheckOptions, ImportOptions, RepairOptions
 
 TASK_OPTIONS: dict[str, type] = {
     "regenerate": AnnotateOptions,
     "repair": RepairOptions,
     "check": CheckOptions,
+    "import_captures": ImportOptions,
 }
+POSE_TASKS = {
+    "save_poses": "Save Poses",
+    "add_object": "Add Object",
+    "delete_objects": "Delete",
+    "snap_to_depth": "Snap to Depth",
+    "copy_to_views": "Copy to All Views",
+    "solve_pnp": "Pose from Clicks",
+}
+"""The tasks that change the poses of the inspected image, with their buttons."""
+LARGEST_OBJECT_M = 15.0
+"""Across. A larger mesh is taken to be in another unit than the metre."""
 DEFAULT_CHOICE = "auto"
 """Stands for None in a menu."""
 
@@ -63,18 +77,6 @@ class SceneCopy:
     """Whether the file's own scripts and Python drivers are trusted, as they are in the open file."""
 
 
-def frames_of(scene: Any) -> range:
-    return range(scene.frame_start, scene.frame_end + 1, scene.frame_step)
-
-
-def cameras_of(scene: Any, which: str) -> list[Any]:
-    """Those that a capture looks through. `which` is ALL or ACTIVE."""
-    cameras = sorted((obj for obj in scene.objects if obj.type == "CAMERA"), key=lambda obj: obj.name)
-    if which == "ACTIVE":
-        return [scene.camera] if scene.camera else cameras[:1]
-    return [camera for camera in cameras if camera == scene.camera or not camera.hide_render]
-
-
 def property_name(declared: Option) -> str:
     return declared.flag.replace("-", "_")
 
@@ -100,3 +102,9 @@ def options_from_properties(options_class: type, properties: Mapping[str, Any]) 
             value = float(f"{value:.6g}")
         values[declared.name] = value
     return build_options(options_class, values)
+
+
+def unused_folder(folder: Path) -> Path:
+    """The folder itself, or else the first of NAME_2, NAME_3, ... that does not exist."""
+    choices = (folder.with_name(f"{folder.name}_{n}") if n > 1 else folder for n in count(1))
+    return next(choice for choice in choices if not choice.exists())

@@ -4,10 +4,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-import blf  # type: ignore[import-not-found, unused-ignore]
+import blf
 import bpy
 import bpy.utils.previews
 
+from ...core.messages import count
 from . import jobs
 from .inspection import blender_scene, pose_edits, refresh
 from .state import full_path
@@ -26,6 +27,11 @@ class SidebarPanel(bpy.types.Panel):
     bl_space_type = "VIEW_3D"
     bl_region_type = "UI"
     bl_category = "groundtrace"
+    modes: tuple[str, ...] = ("CREATE", "LABEL", "CHECK")
+
+    @classmethod
+    def poll(cls, context: Any) -> bool:
+        return context.window_manager.groundtrace.mode in cls.modes
 
     def draw(self, context: Any) -> None:
         self.fill(self.layout, context, context.window_manager.groundtrace)
@@ -76,7 +82,7 @@ def button(
     **properties: Any,
 ) -> None:
     """A job's button. It is grey while a job runs, and while there is a reason, which stands under it."""
-    row = layout.row()
+    row = layout.row(align=True)
     row.scale_y = scale
     text = text or getattr(bpy.ops.groundtrace, operator).get_rna_type().name
     if why_not or jobs.running():
@@ -138,15 +144,6 @@ def forget_thumbnails() -> None:
         bpy.utils.previews.remove(_thumbnails.pop())
 
 
-def list_heading(layout: Any, text: str) -> None:
-    """Says what the numbers on the right of a list's rows are."""
-    row = layout.row()
-    row.active = False
-    row.alignment = "RIGHT"
-    row.scale_y = 0.7
-    row.label(text=text)
-
-
 def _two_columns(layout: Any, factor: float, left: str, right: str, **icon: Any) -> None:
     split = layout.split(factor=factor)
     split.label(text=left, translate=False, **icon)
@@ -161,8 +158,7 @@ class SceneList(bpy.types.UIList):
     def draw_item(
         self, context: Any, layout: Any, data: Any, item: Any, icon: int, owner: Any, name: str
     ) -> None:
-        counts = f"{item.images:,} / {item.poses:,}" if item.has_poses else f"{item.images:,} / none"
-        _two_columns(layout, 0.56, item.name, counts)
+        _two_columns(layout, 0.56, item.name, count(item.images, "image"))
 
 
 class FindingList(bpy.types.UIList):
@@ -171,9 +167,8 @@ class FindingList(bpy.types.UIList):
     def draw_item(
         self, context: Any, layout: Any, data: Any, item: Any, icon: int, owner: Any, name: str
     ) -> None:
-        scene = item.scene.rpartition("/")[2].partition(":")[0].lstrip("0") or "0"
-        place = f"{scene} / {item.image}" if item.scene and item.image >= 0 else ""
-        _two_columns(layout, 0.7, item.name, place, icon=SEVERITY_ICONS[item.severity])
+        place = f"image {item.image}" if item.scene and item.image >= 0 else ""
+        _two_columns(layout, 0.66, item.name, place, icon=SEVERITY_ICONS[item.severity])
 
 
 class ModelList(bpy.types.UIList):
@@ -185,7 +180,7 @@ class ModelList(bpy.types.UIList):
         facts = item[blender_scene.MARK]
         is_moved = pose_edits.is_moved(item)
         detail = refresh.fit_of(item).get("short") or ("unsaved" if is_moved else facts["detail"])
-        symbol = "GREASEPENCIL" if is_moved else state_icon(facts["state"])
+        symbol = "GREASEPENCIL" if is_moved else state_icon(refresh.state_of(item))
         _two_columns(layout, 0.48, facts["name"], detail, icon=symbol)
 
     def filter_items(self, context: Any, data: Any, name: str) -> tuple[list[int], list[int]]:
@@ -196,7 +191,7 @@ class ModelList(bpy.types.UIList):
 
 def state_icon(state: str) -> str:
     """A swatch near the state's colour."""
-    number = {"dropped": 1, "hidden": 2, "visible": 4, "unlabelled": 9}[state]
+    number = {"dropped": 1, "hidden": 2, "visible": 4, "wrong": 7, "unlabelled": 9}[state]
     icons = bpy.types.UILayout.bl_rna.functions["label"].parameters["icon"].enum_items
     # Blender has renamed them.
     return next(

@@ -1,5 +1,6 @@
 """The scene that Inspect builds. All that it makes carries a mark, and it changes nothing that has none."""
 
+import json
 import uuid
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -18,15 +19,16 @@ if TYPE_CHECKING:
 
 MARK = "groundtrace"
 """The custom property that says what a data-block shows. On the user's own objects it holds their role."""
-# Linear RGB, told apart by colour-blind eyes too. The image shows through.
+# Linear RGB, told apart by colour-blind eyes too.
 COLORS = {
-    "visible": (0.0, 0.75, 0.35, 0.55),
-    "hidden": (1.0, 0.6, 0.0, 0.55),
-    "dropped": (0.9, 0.02, 0.05, 0.55),
-    "unlabelled": (0.5, 0.5, 0.5, 0.55),
+    "visible": (0.0, 0.75, 0.35),
+    "wrong": (1.0, 0.03, 0.6),
+    "hidden": (1.0, 0.6, 0.0),
+    "dropped": (0.9, 0.02, 0.05),
+    "unlabelled": (0.5, 0.5, 0.5),
 }
-# From the farthest points to the nearest: violet through teal to yellow, as linear RGB.
-_DEPTH_COLORS = [(0.35, 0.1, 0.9), (0.05, 0.4, 1.0), (0.03, 0.8, 0.8), (0.4, 1.0, 0.15), (1.0, 0.9, 0.05)]
+# From the farthest points to the nearest: dark blue to white, which no model has.
+_DEPTH_COLORS = [(0.02, 0.03, 0.3), (0.06, 0.15, 0.9), (0.35, 0.5, 1.0), (1.0, 1.0, 1.0)]
 _DEPTH_BANDS = 24
 _SENSOR_MM = 36.0
 _COMPUTED = "computed"
@@ -40,22 +42,31 @@ def find_scene() -> Any:
     return next((scene for scene in bpy.data.scenes if MARK in scene and not scene.library), None)
 
 
-def show(shot: "InspectedImage", facts: dict[str, Any]) -> Any:
+def show(shown: "InspectedImage", facts: dict[str, Any]) -> Any:
     """Fills the inspection scene, and makes it if there is none. `facts` are kept in it for stepping."""
     if (scene := find_scene()) is None:
         scene = bpy.data.scenes.new("groundtrace Inspect")
         with suppress(TypeError):  # a colour configuration of the user's own may lack it
             scene.view_settings.view_transform = "Standard"
-    notes = shot.notes + (["There is no image file."] if shot.picture is None else [])
-    if shot.camera.lens:
+    notes = shown.notes + (["There is no image file."] if shown.picture is None else [])
+    if shown.camera.lens:
         notes.append("The lens's distortion is taken out, so that the models line up.")
-    if shot.pinhole.skew:
+    if shown.pinhole.skew:
         notes.append("K has skew, which Blender's camera cannot show.")
-    scene[MARK] = facts | {"scene": shot.scene, "image": shot.image, "notes": "\n".join(notes)}
-    scene[MARK].update({"model_count": len(shot.models), "has_depth": shot.stored.depth is not None})
+    scene[MARK] = facts | {"scene": shown.scene, "image": shown.image, "notes": "\n".join(notes)}
+    poses = [
+        {"index": model.index, "obj_id": stored.obj_id, "before": stored.camera_from_model.tolist()}
+        for model in shown.models
+        if (stored := model.stored) and stored.obj_id is not None
+    ]
+    scene[MARK].update({"poses": json.dumps(poses), "model_names": json.dumps(shown.model_names)})
+    has_boxes = shown.has_masks or bool(shown.boxes)
+    scene[MARK].update(
+        {"has_masks": shown.has_masks, "has_boxes": has_boxes, "has_depth": shown.stored.depth is not None}
+    )
     _empty(scene)
-    _add_camera(scene, shot)
-    for model in shot.models:
+    _add_camera(scene, shown)
+    for model in shown.models:
         scene.collection.objects.link(_new_model(model))
     _remove_unused()
     return scene
@@ -72,15 +83,21 @@ def _new_model(model: "PosedModel") -> Any:
         instance[MARK]["home"] = [value for row in instance.matrix_basis for value in row]
     else:  # the dataset has no pose that a move could be saved in
         instance.lock_location = instance.lock_rotation = [True] * 3
-    instance.color = COLORS[model.state]
     instance.show_in_front = model.state == "hidden"
     instance.material_slots[0].link = "OBJECT"
-    instance.material_slots[0].material = _material(model.state, COLORS[model.state])
+    paint(instance, model.state)
     return instance
 
 
+def paint(model: Any, state: str) -> None:
+    """Gives a model the colour of one of `COLORS`, at the panel's opacity."""
+    model.color = color = (*COLORS[state], bpy.context.window_manager.groundtrace.opacity)
+    model.material_slots[0].material = material = _material(state, color)
+    material.diffuse_color = color
+
+
 def show_nothing(scene: Any, notes: list[str]) -> None:
-    scene[MARK].update({"notes": "\n".join(notes), "overlay_notes": "", "model_count": 0, "has_depth": False})
+    scene[MARK].update({"notes": "\n".join(notes), "overlay_notes": "", "poses": "[]", "has_depth": False})
     _empty(scene)
     _remove_unused()
 
@@ -102,15 +119,15 @@ def show_pictures(scene: Any, behind: "NDArray[Any] | None", in_front: "NDArray[
             _add_picture(data, image, _COMPUTED).display_depth = depth
 
 
-def show_cloud(scene: Any, shot: "InspectedImage", cloud: "PointCloud | None") -> None:
+def show_cloud(scene: Any, shown: "InspectedImage", cloud: "PointCloud | None") -> None:
     for instance in [instance for instance in scene.collection.objects if "points" in instance.get(MARK, ())]:
         bpy.data.objects.remove(instance)
     _remove_unused()
     if cloud:
-        scene.collection.objects.link(_new_cloud(cloud, shot))
+        scene.collection.objects.link(_new_cloud(cloud, shown))
 
 
-def _new_cloud(cloud: "PointCloud", shot: "InspectedImage") -> Any:
+def _new_cloud(cloud: "PointCloud", shown: "InspectedImage") -> Any:
     import numpy as np
 
     data = _mesh(cloud.mesh_m)
@@ -122,13 +139,40 @@ def _new_cloud(cloud: "PointCloud", shot: "InspectedImage") -> Any:
     data.polygons.foreach_set("material_index", np.rint(cloud.nearness * (_DEPTH_BANDS - 1)).astype("int32"))
     instance = bpy.data.objects.new("groundtrace Depth", data)
     instance[MARK] = {"points": len(cloud.nearness) // 2}
-    instance.matrix_world = Matrix(shot.world_from_camera.tolist())
+    instance.matrix_world = Matrix(shown.world_from_camera.tolist())
     instance.hide_select = True
     return instance
 
 
 def models_in(scene: Any) -> list[Any]:
     return [instance for instance in scene.collection.objects if "state" in instance.get(MARK, ())]
+
+
+def editable_models(scene: Any) -> list[Any]:
+    """Those whose pose a dataset holds."""
+    return [model for model in models_in(scene) if "home" in model[MARK]]
+
+
+def model_names() -> dict[int, str]:
+    """By id, the models that can be added to the image."""
+    scene = find_scene()
+    names = json.loads(scene[MARK].get("model_names", "{}")) if scene else {}
+    return {int(obj_id): name for obj_id, name in names.items()}
+
+
+def foreign_objects(scene: Any) -> list[Any]:
+    """What the user has imported or added here, and has in no other scene."""
+    return [obj for obj in scene.objects if not _is_ours(obj) and len(obj.users_scene) == 1]
+
+
+def hand_back(scene: Any, objects: list[Any]) -> None:
+    """Moves objects to the scene that Inspect was opened from."""
+    others = [other for other in bpy.data.scenes if other != scene and not other.library]
+    home = max(others, key=lambda other: other.name == scene[MARK]["way_back"]["scene"], default=None)
+    for obj in objects if home else ():
+        for collection in obj.users_collection:
+            collection.objects.unlink(obj)
+        home.collection.objects.link(obj)  # type: ignore[union-attr]
 
 
 def select(scene: Any, chosen: Any) -> None:
@@ -145,6 +189,7 @@ def select_index(scene: Any, index: int) -> None:
 
 def close() -> None:
     if scene := find_scene():
+        hand_back(scene, foreign_objects(scene))
         _empty(scene)
         if len(bpy.data.scenes) > 1:
             bpy.data.scenes.remove(scene)
@@ -153,25 +198,24 @@ def close() -> None:
     _remove_unused()
 
 
-def _add_camera(scene: Any, shot: "InspectedImage") -> None:
+def _add_camera(scene: Any, shown: "InspectedImage") -> None:
     from ....core.poses import OPENGL_FROM_OPENCV
 
     data = bpy.data.cameras.new("groundtrace Camera")
-    _set_intrinsics(data, scene.render, shot.pinhole)
-    reach_m = max(
-        (abs(m.world_from_model - shot.world_from_camera)[:3, 3].max() for m in shot.models), default=1
-    )
+    _set_intrinsics(data, scene.render, shown.pinhole)
+    places_m = [model.world_from_model[:3, 3] - shown.world_from_camera[:3, 3] for model in shown.models]
+    reach_m = max((abs(place_m).max() for place_m in places_m), default=1)
     data.clip_start = reach_m / 1000
     data.clip_end = reach_m * 100
     data.display_size = reach_m / 10
     data.passepartout_alpha = 0.3  # dropped poses lie beyond the frame
     data[MARK] = True
-    if shot.picture and shot.picture.is_file() and not shot.camera.lens:
-        _add_picture(data, bpy.data.images.load(str(shot.picture)), "file")
+    if shown.picture and shown.picture.is_file() and not shown.camera.lens:
+        _add_picture(data, bpy.data.images.load(str(shown.picture)), "file")
     scene.camera = camera = bpy.data.objects.new(data.name, data)
     camera.hide_select = True
     camera[MARK] = {}
-    camera.matrix_world = Matrix((shot.world_from_camera @ OPENGL_FROM_OPENCV).tolist())
+    camera.matrix_world = Matrix((shown.world_from_camera @ OPENGL_FROM_OPENCV).tolist())
     scene.collection.objects.link(camera)
 
 

@@ -90,6 +90,9 @@ class InspectedImage:
     notes: list[str] = field(default_factory=list)
     boxes: dict[int, Box] = field(default_factory=dict)
     """By index, the visible boxes that are stored apart from the masks."""
+    model_names: dict[int, str] = field(default_factory=dict)
+    """By id, the models that can be added to it."""
+    has_masks: bool = True
 
     @property
     def camera(self) -> Camera:

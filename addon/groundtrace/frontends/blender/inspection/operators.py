@@ -5,7 +5,7 @@
 from typing import Any
 
 import bpy
-from bpy.props import IntProperty, StringProperty
+from bpy.props import BoolProperty, EnumProperty, IntProperty, StringProperty
 
 from ....core.errors import GroundtraceError
 from ....core.messages import count
@@ -17,33 +17,48 @@ from . import blender_scene, pose_edits, refresh, viewport
 
 def _show(operator: Any, context: Any, address: dict[str, Any], index: int = -1, **how: Any) -> set[str]:
     try:
-        shot = refresh.read(address, **how)
+        shown = refresh.read(address, **how)
     except (GroundtraceError, OSError) as failure:
         operator.report({"ERROR"}, "\n".join(refusal(failure)))
         return {"CANCELLED"}
     way_back = None if context.scene == blender_scene.find_scene() else viewport.way_back(context)
-    scene = refresh.present(shot, address, way_back)
+    scene = refresh.present(shown, address, way_back)
     blender_scene.select_index(scene, index)
     viewport.look_through_camera(context, scene)
     return {"FINISHED"}
 
 
 class _LeavesImage:
-    """A click asks before it loses moved poses. A script is not asked."""
+    """A click asks what is to become of unsaved poses. A script is not asked."""
 
     bl_options = {"UNDO", "INTERNAL"}
 
+    unsaved: EnumProperty(
+        name="Unsaved Poses",
+        items=[("SAVE", "Save", "Write them into the dataset"), ("DISCARD", "Discard", "Lose them")],
+        default="DISCARD",
+        options=FRESH,
+    )
+
     def invoke(self: Any, context: Any, event: Any) -> set[str]:
-        if not (moved := pose_edits.moved_models()):
+        if not (unsaved := pose_edits.unsaved_count()):
             return self.execute(context)
-        return context.window_manager.invoke_confirm(
-            self,
-            event,
-            title=f"Discard {count(len(moved), 'unsaved pose')}?",
-            message="Save Poses would keep what you moved.",
-            confirm_text="Discard",
-            icon="WARNING",
-        )
+        self.unsaved = "SAVE"
+        title = f"{count(unsaved, 'pose')} not saved"
+        return context.window_manager.invoke_props_dialog(self, title=title, confirm_text="Continue")
+
+    def draw(self: Any, context: Any) -> None:
+        self.layout.prop(self, "unsaved", expand=True)
+
+    def execute(self: Any, context: Any) -> set[str]:
+        if self.unsaved == "SAVE" and pose_edits.unsaved_count():
+            settings = context.window_manager.groundtrace
+            try:
+                bpy.ops.groundtrace.save_poses(include_test=settings.include_test, profile=settings.profile)
+            except RuntimeError as error:
+                self.report({"ERROR"}, str(error).removeprefix("Error: ").strip())
+                return {"CANCELLED"}
+        return self.leave(context)
 
 
 class _WhileInspecting(_LeavesImage):
@@ -64,7 +79,7 @@ class InspectOperator(_LeavesImage, DatasetProperty, bpy.types.Operator):
         name="Image", description="Its id, or -1 for the first", default=-1, min=-1, options=FRESH
     )
 
-    def execute(self, context: Any) -> set[str]:
+    def leave(self, context: Any) -> set[str]:
         settings = context.window_manager.groundtrace
         if self.dataset:
             address = {"dataset": full_path(self.dataset), "scene": self.scene, "image": self.image}
@@ -108,7 +123,7 @@ class InspectFindingOperator(_LeavesImage, bpy.types.Operator):
         cls.poll_message_set("This finding is not about one image")
         return has_image(chosen_finding(context))
 
-    def execute(self, context: Any) -> set[str]:
+    def leave(self, context: Any) -> set[str]:
         return _show_finding(self, context)
 
 
@@ -127,7 +142,7 @@ class FindingStepOperator(_LeavesImage, bpy.types.Operator):
         cls.poll_message_set("No finding is about one image")
         return any(map(has_image, context.window_manager.groundtrace.findings))
 
-    def execute(self, context: Any) -> set[str]:
+    def leave(self, context: Any) -> set[str]:
         settings = context.window_manager.groundtrace
         direction = 1 if self.step > 0 else -1
         total = len(settings.findings)
@@ -144,11 +159,22 @@ class InspectStepOperator(_WhileInspecting, bpy.types.Operator):
 
     step: IntProperty(default=1, options=FRESH)
 
+    is_shortcut: BoolProperty(options={"HIDDEN", *FRESH})
+
     @classmethod
     def description(cls, context: Any, properties: Any) -> str:
-        return f"Show the {'next' if properties.step > 0 else 'previous'} image"
+        return (
+            "Show the next image (Right Arrow)"
+            if properties.step > 0
+            else "Show the previous image (Left Arrow)"
+        )
 
-    def execute(self, context: Any) -> set[str]:
+    def invoke(self, context: Any, event: Any) -> set[str]:
+        if self.is_shortcut and context.scene != blender_scene.find_scene():
+            return {"PASS_THROUGH"}
+        return super().invoke(context, event)
+
+    def leave(self, context: Any) -> set[str]:
         return _show(self, context, refresh.shown_address(), step=self.step, or_next=True)
 
 
@@ -161,7 +187,7 @@ class DiscardPosesOperator(_WhileInspecting, bpy.types.Operator):
     def invoke(self, context: Any, event: Any) -> set[str]:
         return self.execute(context)
 
-    def execute(self, context: Any) -> set[str]:
+    def leave(self, context: Any) -> set[str]:
         refresh.reload()
         return {"FINISHED"}
 
@@ -170,9 +196,9 @@ class InspectCloseOperator(_WhileInspecting, bpy.types.Operator):
     """Remove the inspection scene, and go back to your own"""
 
     bl_idname = "groundtrace.inspect_close"
-    bl_label = "Close Inspection"
+    bl_label = "Close Inspect"
 
-    def execute(self, context: Any) -> set[str]:
+    def leave(self, context: Any) -> set[str]:
         refresh.close()
         return {"FINISHED"}
 

@@ -22,27 +22,27 @@ _SPAN_PERCENTILES = (2, 98)
 """The colours are spread over these, so that a few stray readings do not use them up."""
 
 
-def label_picture(shot: InspectedImage, *, masks: bool, boxes: bool) -> NDArray[np.float32]:
+def label_picture(shown: InspectedImage, *, masks: bool, boxes: bool) -> NDArray[np.float32]:
     """(H, W, 4) from 0 to 1: each instance's visible mask and box as they are stored, in its own colour."""
-    whole = shot.camera.image
+    whole = shown.camera.image
     layers = []
-    for instance in shot.stored.without_distractors().instances:
+    for instance in shown.stored.without_distractors().instances:
         color = class_color(instance.index)
         if masks:
             layers.append(Layer(instance.mask_visib, color, _MASK_ALPHA))
         if boxes:
-            box = Box(*shot.boxes.get(instance.index) or instance.mask_visib.box)
+            box = Box(*shown.boxes.get(instance.index) or instance.mask_visib.box)
             layers.append(Layer.of_box(box & whole, color))
-    picture = paint(layers, whole, line_px=math.ceil(shot.camera.width / _IMAGE_PX_PER_LINE_PX))
-    return undistorted(picture / np.float32(255), shot.camera)
+    picture = paint(layers, whole, line_px=math.ceil(shown.camera.width / _IMAGE_PX_PER_LINE_PX))
+    return undistorted(picture / np.float32(255), shown.camera)
 
 
-def undistorted_photograph(shot: InspectedImage) -> NDArray[np.float32] | None:
+def undistorted_photograph(shown: InspectedImage) -> NDArray[np.float32] | None:
     """(H, W, 4) from 0 to 1. None without a lens, where Blender shows the image's file itself."""
-    if shot.camera.lens is None or shot.picture is None:
+    if shown.camera.lens is None or shown.picture is None:
         return None
-    opaque = np.pad(shot.stored.rgb, [(0, 0), (0, 0), (0, 1)], constant_values=255)
-    return undistorted(opaque / np.float32(255), shot.camera)
+    opaque = np.pad(shown.stored.rgb, [(0, 0), (0, 0), (0, 1)], constant_values=255)
+    return undistorted(opaque / np.float32(255), shown.camera)
 
 
 @dataclass(frozen=True)

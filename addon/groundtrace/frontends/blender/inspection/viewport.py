@@ -1,5 +1,6 @@
 """Takes a 3D view to the inspected image, and afterwards back to exactly where the user had it."""
 
+import math
 from operator import attrgetter
 from typing import Any
 
@@ -7,6 +8,7 @@ import bpy
 
 from . import blender_scene
 
+_FILLED_SHARE = 0.87
 _REMEMBERED = (
     "region_3d.view_perspective",
     "region_3d.view_location",
@@ -16,6 +18,10 @@ _REMEMBERED = (
     "region_3d.view_camera_offset",
     "shading.type",
     "overlay.show_overlays",
+    "overlay.show_floor",
+    "overlay.show_axis_x",
+    "overlay.show_axis_y",
+    "overlay.show_cursor",
     "lock_camera",
 )
 
@@ -38,6 +44,7 @@ def way_back(context: Any) -> dict[str, Any]:
 
 
 def look_through_camera(context: Any, scene: Any) -> None:
+    is_new = context.scene != scene
     if context.window:
         context.window.scene = scene
     if not context.area or context.area.type != "VIEW_3D":
@@ -45,12 +52,29 @@ def look_through_camera(context: Any, scene: Any) -> None:
     space = context.area.spaces.active
     space.lock_camera = False
     space.overlay.show_overlays = True  # the photograph is one
+    for guide in ("show_floor", "show_axis_x", "show_axis_y", "show_cursor"):
+        setattr(space.overlay, guide, False)
     space.shading.type = "SOLID"
     space.region_3d.view_perspective = "CAMERA"
+    if is_new:
+        _fit_beside_sidebar(context.area)
     # Orbiting then turns about the models.
     if places := [model.location for model in blender_scene.models_in(scene)]:
         space.region_3d.view_location = min(places, key=lambda place: (place - scene.camera.location).length)
         space.region_3d.view_distance = (space.region_3d.view_location - scene.camera.location).length
+
+
+def _fit_beside_sidebar(area: Any) -> None:
+    """Zooms until the photograph fills the part of the view that the sidebar leaves free."""
+    view, sidebar = (next(one for one in area.regions if one.type == kind) for kind in ("WINDOW", "UI"))
+    covered_px = sidebar.width if bpy.context.preferences.system.use_region_overlap else 0
+    render = blender_scene.find_scene().render
+    tallness = render.resolution_y * render.pixel_aspect_y / (render.resolution_x * render.pixel_aspect_x)
+    width_px = _FILLED_SHARE * min(view.width - covered_px, view.height / tallness)
+    zoom = width_px / view.width
+    # Blender's frame spans (sqrt(2) + view_camera_zoom / 50)^2 / 4 of the view.
+    area.spaces.active.region_3d.view_camera_zoom = 50 * (2 * math.sqrt(zoom) - math.sqrt(2))
+    area.spaces.active.region_3d.view_camera_offset = covered_px / view.width / zoom / 4, 0
 
 
 def go_back(scene: Any) -> None:

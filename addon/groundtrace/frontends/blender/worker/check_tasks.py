@@ -1,23 +1,21 @@
 """The tasks that only read, and the rows that they put into the panel's list of findings."""
 
-import re
 from collections import Counter as Tally
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError
 from ....core.messages import count, mentions_in
-from ....datasets.bop.layout import Stream, find_dataset
-from ....datasets.dump.reader import find_dump, open_dump
+from ....datasets.bop.dataset import BopDataset, BopSequence
+from ....datasets.dump.dataset import DumpDataset
+from ....datasets.reader import open_all_splits
 from ....jobs.progress import Progress
 from ....tools.check import run as checking
 from ....tools.compare import run as comparing
 from ....tools.findings import KINDS, Finding
 from ....tools.options import CheckOptions
 from ...messages import left_unchecked, verdict
-from ..inspection.reader import place_of
 from ..messages import choice_label, in_panel_terms, note_lines
 from ..tasks import DEFAULT_CHOICE, Outcome, options_from_properties
 
@@ -49,10 +47,12 @@ def _left_out(total: int, rows: list[dict[str, Any]]) -> list[str]:
 def check(dataset: str, progress: Progress, **properties: Any) -> Outcome:
     options = options_from_properties(CheckOptions, properties)
     result = checking.check(dataset, options=options, progress=progress)
-    places = _FindingPlaces(Path(dataset))
+    opened = None
+    with suppress(InputError):  # it may be an export, or damaged beyond reading
+        opened = open_all_splits(dataset, lenient=True)
     rows = [
         row(code, found.severity, in_panel_terms(found.message), found.path, found.image, found.index)
-        | {"remedy": in_panel_terms(KINDS[code].remedy), **places.of(found)}
+        | {"remedy": in_panel_terms(KINDS[code].remedy), **_place_of(found, opened)}
         for code, findings in result.by_code().items()
         for found in findings[:_ROWS_OF_A_KIND]
     ]
@@ -72,29 +72,14 @@ def _convention_offer(dataset: str, findings: Iterable[Finding]) -> dict[str, An
     return {"text": f"Repair {choice_label(convention)}...", "operator": "repair", "properties": properties}
 
 
-class _FindingPlaces:
+def _place_of(finding: Finding, dataset: DumpDataset | BopDataset | None) -> dict[str, Any]:
     """Leads from a finding's file to the image that Inspect should show."""
-
-    def __init__(self, path: Path) -> None:
-        self._dump = find_dump(path)
-        self._streams: dict[Path, list[Stream]] = {}
-        with suppress(InputError):
-            for stream in find_dataset(path).streams:
-                folder = stream.folder.relative_to(path if self._dump else stream.root)
-                self._streams.setdefault(folder, []).append(stream)
-
-    def of(self, found: Finding) -> dict[str, Any]:
-        file = Path(found.path)
-        for folder in (file, *file.parents):
-            if streams := self._streams.get(folder):
-                name = Path(*file.relative_to(folder).parts[:1]).stem
-                own = max(streams, key=lambda s: len(s.sensor) if name.endswith(s.sensor) else -1)
-                return {"dataset": str(own.root), "scene": own.label}
-        if self._dump and (frame_id := re.search(r"plugin_\d+", found.path)):
-            with suppress(InputError):
-                frame = open_dump(self._dump).frame(frame_id[0])
-                return {"dataset": str(self._dump), **place_of(frame)}
+    place = dataset.locate(finding.path) if dataset is not None else None
+    if dataset is None or place is None:
         return {}
+    sequence, image_id = place
+    root = sequence.stream.root if isinstance(sequence, BopSequence) else dataset.root
+    return {"dataset": str(root), "scene": sequence.label} | ({} if image_id is None else {"image": image_id})
 
 
 def compare(dataset: str, other: str, progress: Progress) -> Outcome:

@@ -1,32 +1,23 @@
-"""The tasks that change a BOP dataset: its annotations, or the poses of the image that Inspect shows."""
+"""The tasks that regenerate or repair a BOP dataset's annotations, and undo."""
 
 from collections import Counter as Tally
-from dataclasses import fields, replace
-from itertools import count as numbers
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ....core.errors import InputError
 from ....core.messages import count, flag
 from ....datasets.bop.layout import find_dataset
 from ....datasets.dump.reader import find_dump
-from ....datasets.pose_check import fit_to_depth
 from ....formats.driver import export_dataset
 from ....formats.options import ExportOptions
 from ....jobs.progress import Progress
 from ....tools import edit_dataset
 from ....tools.annotate import annotate
-from ....tools.edit_poses import PoseEdit, edit_scene
-from ....tools.options import AnnotateOptions, EditOptions, PoseOptions, RepairOptions
+from ....tools.options import AnnotateOptions, EditOptions, RepairOptions
 from ....tools.repair import run as repairing
-from ....verification.pose_check import DepthFit
 from ...messages import repair_steps
-from ..inspection.image import Address
-from ..inspection.reader import editable_stream, read_inspected
 from ..messages import CHANGES, dropped, in_panel_terms, note_lines
-from ..tasks import Outcome, options_from_properties
+from ..tasks import Outcome, options_from_properties, unused_folder
 from .check_tasks import finding_rows, row
 
 
@@ -39,7 +30,7 @@ def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **
             "Write to a copy, or choose the run's bop folder to change that in place",
         )
     if dump:
-        out = output or str(_unused(dump.with_name("bop_regenerated")))
+        out = output or str(unused_folder(dump.with_name("bop_regenerated")))
         options = options_from_properties(ExportOptions, properties)
         made = export_dataset(dataset, "bop", out, options=options, progress=progress)
         notes = ["Derived from the run's dump", *made.notes]
@@ -66,7 +57,7 @@ def _only_test_splits(
         return None
     details = [
         "Test splits are left alone, as scores on a changed one cannot be compared with published scores.",
-        in_panel_terms("To change it all the same, use " + flag("include-test") + "."),
+        in_panel_terms("To change it anyway, use " + flag("include-test") + "."),
     ]
     offer = {
         "text": f"{verb} the Test Split",
@@ -136,8 +127,8 @@ def _repair_rows(result: repairing.RepairResult, name: str) -> list[dict[str, An
 
 def undo(dataset: str, progress: Progress) -> Outcome:
     undone = edit_dataset.undo(dataset)
-    scenes = f" in {count(len(undone.changes), 'scene')}" if undone.changes else ""
-    return Outcome(f"Took back {CHANGES.get(undone.command, undone.command)}{scenes}.")
+    scenes = f" in {count(len(undone.changes), 'scene')}" if len(undone.changes) > 1 else ""
+    return Outcome(f"Undid {CHANGES.get(undone.command, undone.command)}{scenes}.")
 
 
 def _destination(dataset: str, output: str, in_place: bool, suffix: str) -> Path | None:
@@ -148,59 +139,4 @@ def _destination(dataset: str, output: str, in_place: bool, suffix: str) -> Path
     if in_place or output:
         return Path(output) if output else None
     root = find_dataset(Path(dataset)).root
-    return _unused(root.with_name(f"{root.name}_{suffix}"))
-
-
-def _unused(folder: Path) -> Path:
-    choices = (folder.with_name(f"{folder.name}_{n}") if n > 1 else folder for n in numbers(1))
-    return next(choice for choice in choices if not choice.exists())
-
-
-def save_poses(moves: list[dict[str, Any]], progress: Progress, **properties: Any) -> Outcome:
-    address = Address(**{one.name: properties[one.name] for one in fields(Address) if one.name in properties})
-    stream = editable_stream(address)
-    options = options_from_properties(AnnotateOptions, properties)
-    if stream.is_protected and not options.include_test:
-        why = "Scores on a changed test split cannot be compared with published scores. Nothing was saved."
-        offer = {"text": "Save All the Same", "operator": "save_poses", "properties": {"include_test": True}}
-        return Outcome("This image is in a test split.", [why], "failed", offer=offer)
-    progress("Labelling", 0, 0)
-    with edit_scene(stream, "save-poses", moves, options_from_properties(PoseOptions, properties)) as scene:
-        if scene:
-            scene.apply(address.image, list(map(_pose_move, moves)))
-    details = []
-    if stream.root.parent.joinpath("dump").is_dir():
-        details.append("They are in the run's BOP dataset. Exports from its dump keep the rendered poses.")
-    if stream.sensor:
-        details.append("The other sensors' poses are unchanged.")
-    headline = f"Saved {count(len(moves), 'pose')}, and labelled the image anew."
-    saved = {"dataset": str(stream.root), "scene": stream.label, "image": address.image}
-    return Outcome(headline, details, contents={"saved": saved})
-
-
-def fit(address: dict[str, Any], moves: list[dict[str, Any]], stamp: str, progress: Progress) -> Outcome:
-    """Measures the poses, moved ones where they lie now. `stamp` only tells one request from the next."""
-    image = read_inspected(Address(**address)).stored
-    moved = {move.index: move.after for move in map(_pose_move, moves)}
-    image = image.with_instances(
-        replace(one, camera_from_model=moved.get(one.index, one.camera_from_model)) for one in image.instances
-    )
-    fits = zip(image.instances, fit_to_depth(image), strict=True)
-    return Outcome("Measured.", contents={str(instance.index): _worded(one) for instance, one in fits})
-
-
-def _worded(fit: DepthFit) -> dict[str, str]:
-    if fit.verdict == "untested":
-        return {"long": "The depth shows too little of it to test its pose."}
-    share = f"{fit.share or 0:.0%}"
-    if fit.verdict == "wrong":
-        return {"short": f"wrong, {share} fits", "long": f"Its pose is wrong: {fit.reason}."}
-    offset = f"{1000 * (fit.offset_m or 0):z.1f} mm"
-    return {
-        "short": f"{share} fits",
-        "long": f"{share} of it agrees with the depth, at an offset of {offset}.",
-    }
-
-
-def _pose_move(move: dict[str, Any]) -> PoseEdit:
-    return PoseEdit(move["index"], move["obj_id"], np.array(move["before"]), np.array(move["after"]))
+    return unused_folder(root.with_name(f"{root.name}_{suffix}"))

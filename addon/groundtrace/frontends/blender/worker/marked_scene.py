@@ -28,7 +28,8 @@ class MarkedScene:
     def targets(self, known_ids: Mapping[str, int]) -> list[Target]:
         """Distractors are among them. A class that is not known gets the next free id, by its name."""
         ids = dict(known_ids)
-        for name in sorted({mark.class_name for mark in self._actors.values() if mark.role == "TARGET"}):
+        names = {mark.class_name for mark in self._actors.values() if mark.role == "TARGET"}
+        for name in sorted(names, key=lambda name: (name.casefold(), name)):
             ids.setdefault(name, max(ids.values(), default=0) + 1)
         pairs = zip(assemblies_of(list(self._actors)), self._actors.values(), strict=True)
         return [

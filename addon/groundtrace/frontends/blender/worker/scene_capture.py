@@ -24,7 +24,7 @@ from ....synth.capture.mesh_cache import MeshCache
 from ....synth.capture.targets import Target, require_labellable, warn
 from ....synth.capture.verify import Verifier
 from ....version import __version__
-from ..tasks import cameras_of, frames_of
+from ..capture_plan import cameras_of, frames_of
 from .marked_scene import MarkedScene
 
 # Depth and identity are rendered for this many frames in a row, which are held in memory.
@@ -46,7 +46,7 @@ def capture(
         scene.timeline_markers.clear()  # or they would switch the camera
 
     chosen = cameras_of(scene, cameras)
-    numbers = frames_of(scene)
+    numbers = frames_of(scene, cameras)
     counter = Counter(progress, "Rendering", len(chosen) * len(numbers))
     frames: list[CapturedFrame] = []
     digests: set[bytes] = set()

@@ -22,7 +22,8 @@ from ....synth.blender.overrides import layer_collections
 from ....synth.capture.depsgraph.frames import CapturedFrame, PosedTarget, read_scene
 from ....synth.capture.targets import Target, require_labellable, warn
 from ....synth.scene.raycast import RaycastObject, RaycastScene
-from ..tasks import MarkedObject, cameras_of
+from ..capture_plan import cameras_of
+from ..tasks import MarkedObject
 from .marked_scene import MarkedScene, hide_from_render
 
 _SCENES = 10

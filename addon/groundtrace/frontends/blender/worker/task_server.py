@@ -11,7 +11,7 @@ from typing import Any
 from ....core.errors import GroundtraceError
 from ....jobs.child_process import send_progress, serve
 from ..messages import refusal
-from ..tasks import Outcome
+from ..tasks import POSE_TASKS, Outcome
 
 # Imported when they are needed, so that reading a dataset's contents starts quickly.
 _HOMES = {
@@ -21,12 +21,12 @@ _HOMES = {
     "undo": "edit_tasks",
     "check": "check_tasks",
     "compare": "check_tasks",
-    "save_poses": "edit_tasks",
-    "fit": "edit_tasks",
-    "generate": "render_tasks",
-    "preview": "render_tasks",
-    "capture": "render_tasks",
-    "save_recipe": "render_tasks",
+    **dict.fromkeys((*POSE_TASKS, "add_model", "fit"), "label_tasks"),
+    "import_captures": "create_tasks",
+    "generate": "create_tasks",
+    "preview": "create_tasks",
+    "capture": "create_tasks",
+    "save_recipe": "create_tasks",
 }
 _SECONDS_BETWEEN_REPORTS = 0.1
 _SECONDS_TO_STOP = 10

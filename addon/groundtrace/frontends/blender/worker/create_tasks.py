@@ -1,13 +1,15 @@
-"""The tasks that render or read a scene in another process: a second Blender, or the groundtrace program."""
+"""The tasks that make a new dataset, mostly through a second Blender or the groundtrace program."""
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ....bundled_files import GENERATE_SCRIPT
 from ....core.errors import SetupError, error_from_json
-from ....core.messages import count, phrase_from_json
+from ....core.messages import count, flag, phrase_from_json
+from ....core.options import every_option
 from ....datasets.dump.reader import Dump
 from ....datasets.dump.records import CAPTURE
 from ....datasets.dump.writer import refresh_index
@@ -17,10 +19,12 @@ from ....io.files import require_new_folder
 from ....jobs.child_process import ChildProcess
 from ....jobs.progress import Progress
 from ....synth.runs import runtime
+from ....tools import import_captures as importing
+from ....tools.options import ImportOptions
 from ....tools.overlay import write_contact_sheet
 from ...messages import rendered
 from ..messages import in_panel_terms, note_lines
-from ..tasks import Outcome
+from ..tasks import Outcome, options_from_properties, unused_folder
 from ..worker_process import START_SCRIPT
 
 _ERRORS_SHOWN = 3
@@ -42,7 +46,9 @@ def _failure(child: ChildProcess, headline: str) -> Outcome:
     return Outcome(headline, errors[:_ERRORS_SHOWN] or list(child.last_lines)[-_ERRORS_SHOWN:], "failed")
 
 
-def capture(output: str, scene: dict[str, Any], cameras: str, samples: int, progress: Progress) -> Outcome:
+def capture(
+    output: str, scene: dict[str, Any], cameras: str, samples: int, warning: str, progress: Progress
+) -> Outcome:
     run = Path(output)
     dump = Dump(run / "dump")
     if not dump.root.exists():
@@ -59,8 +65,10 @@ def capture(output: str, scene: dict[str, Any], cameras: str, samples: int, prog
     write_contact_sheet(run / "bop", run / _CONTACT_SHEET)
     (images,) = ended.values("result")
     holds = f"The run holds {count(made.images, 'image')} and {count(made.instances, 'pose')}."
-    details = [holds, *_texts(ended, "note"), *note_lines(made.notes)]
-    return Outcome(f"Captured {count(images, 'image')}.", details, output=output)
+    details = [holds, *filter(None, [warning]), *_texts(ended, "note"), *note_lines(made.notes)]
+    return Outcome(
+        f"Captured {count(images, 'image')}.", details, output=output, picture=str(run / _CONTACT_SHEET)
+    )
 
 
 def save_recipe(output: str, scene: dict[str, Any], progress: Progress) -> Outcome:
@@ -88,17 +96,28 @@ def _in_blender(task: str, scene: dict[str, Any], progress: Progress, **argument
     return child
 
 
-def generate(recipe: str, output: str, program: str, blender: str, progress: Progress) -> Outcome:
-    ended = _run_program(Path(program), blender, ["generate", recipe, "--out", output], progress)
+def generate(
+    recipe: str, output: str, program: str, blender: str, is_online: bool, progress: Progress
+) -> Outcome:
+    ended = _run_program(Path(program), blender, ["generate", recipe, "--out", output], progress, is_online)
     if ended.status:
-        return _failure(ended, "Generating failed.")
+        failure = _failure(ended, "Generating failed.")
+        if not is_online and any("No module named" in line for line in ended.last_lines):
+            failure.details.append("To let BlenderProc install it, turn on Blender's Allow Online Access.")
+        return failure
     # A program of an earlier version sends no events.
     headlines = (rendered(**facts) for facts in ended.values("rendered"))
     return Outcome(next(headlines, "Rendered the run."), _texts(ended, "note"), output=output)
 
 
 def preview(
-    recipe: str, output: str, program: str, blender: str, progress: Progress, scene: Any = None
+    recipe: str,
+    output: str,
+    program: str,
+    blender: str,
+    is_online: bool,
+    progress: Progress,
+    scene: Any = None,
 ) -> Outcome:
     """Without a recipe, it previews the marked scene."""
     notes = []
@@ -108,20 +127,57 @@ def preview(
             return saved
         recipe = saved.contents["recipe"]
         notes = saved.contents["notes"]
-    ended = _run_program(Path(program), blender, ["preview", recipe, "--out", output], progress)
+    ended = _run_program(Path(program), blender, ["preview", recipe, "--out", output], progress, is_online)
     if ended.status:
         return _failure(ended, "The preview failed.")
-    return Outcome("A few draws:", [*notes, *_texts(ended, "note")], picture=output)
+    return Outcome("A few samples:", [*notes, *_texts(ended, "note")], picture=output)
 
 
-def _run_program(program: Path, blender: str, words: list[str], progress: Progress) -> ChildProcess:
+def import_captures(
+    captures: str, camera: str, models: str, output: str, program: str, progress: Progress, **properties: Any
+) -> Outcome:
+    """The groundtrace program, if one is named, also reads boards, HEIC and STEP, and finds symmetries."""
+    options = options_from_properties(ImportOptions, properties)
+    output = output or str(unused_folder(Path(captures).with_name(f"{Path(captures).name}_bop")))
+    if Path(program).stem.lower() == "groundtrace":
+        words = ["import", captures, f"--camera={camera}", f"--models={models}", f"--out={output}"]
+        for declared in every_option(ImportOptions):
+            if (value := getattr(options, declared.name)) != declared.default:
+                words.append(
+                    f"--no-{declared.flag}"
+                    if value is False
+                    else f"--{declared.flag}={declared.as_text(value)}"
+                )
+        ended = _run_program(Path(program), "", words, progress)
+        if ended.status:
+            return _failure(ended, "The import failed.")
+        return Outcome("Imported the captures.", _texts(ended, "note"), output=output)
+    with_program = f"Name the groundtrace program in {_PREFERENCES}"
+    if options.board:
+        raise SetupError(
+            flag("board"), "finding a board needs OpenCV, which the extension lacks", with_program
+        )
+    options = replace(options, symmetries=False)  # the search needs scipy
+    result = importing.import_captures(
+        captures, output, camera=camera, models=models, options=options, progress=progress
+    )
+    details = note_lines(result.notes)
+    if importing.NO_SYMMETRIES in result.notes:
+        details.append(f"{with_program} to find them, or import a run's bop/models.")
+    return Outcome(f"Imported {count(result.images, 'image')}.", details, output=output)
+
+
+def _run_program(
+    program: Path, blender: str, words: list[str], progress: Progress, is_online: bool = False
+) -> ChildProcess:
     """`words` are a command of groundtrace's and its arguments."""
     # What points this Blender to its own Python and files would mislead another.
     misleading = ("BLENDER_SYSTEM_", "PYTHONHOME", "PYTHONPATH")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(misleading)}
-    # The extension has no permission to use the network, and BlenderProc installs what it lacks with pip.
-    environment |= {"PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "GIT_PYTHON_REFRESH": "quiet"}
-    progress("Starting BlenderProc", 0, 0)
+    if not is_online:  # BlenderProc installs what it lacks with pip
+        environment["PIP_NO_INDEX"] = "1"
+    environment |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "GIT_PYTHON_REFRESH": "quiet"}
+    progress(f"Starting {program.stem}", 0, 0)
     with ChildProcess() as child:
         child.start(
             [*_launcher(program, words[0], blender, child.folder), *words[1:]], environment, serves=False
