@@ -88,8 +88,8 @@ def test_the_zip_has_a_wheel_for_whatever_the_panel_can_import(extension_zip):
         wheels = [zipfile.ZipFile(archive.open(name)) for name in archive.namelist() if name.endswith(".whl")]
         bundled = {Path(file).parts[0].removesuffix(".py") for wheel in wheels for file in wheel.namelist()}
     in_blender = {"bpy", "bpy_extras", "blf", "gpu", "gpu_extras", "mathutils", "_cycles", "numpy"}
-    for_no_job_of_the_panel = {"av", "fast_simplification"}  # videos and models_eval
-    refused_without = {"OCP", "lib3mf", "DracoPy", "pillow_heif", "cv2"}  # a message names what is missing
+    for_no_job_of_the_panel = {"av", "fast_simplification", "embreex"}  # videos, models_eval, placements
+    refused_without = {"OCP", "lib3mf", "DracoPy", "pillow_heif", "cv2", "scipy"}  # a message names them
     assert outside - bundled - in_blender - refused_without == for_no_job_of_the_panel
 
 
@@ -309,7 +309,7 @@ def test_generate_runs_the_program_named_in_the_preferences(blender, tmp_path):
         blender.call("generate", recipe=recipe, output=tmp_path / "run")
 
     recipe.write_text(
-        "extends: tabletop\nscenes: 1\nframes: 1\ndistractors: []\ncamera: {resolution: [96, 72]}\n"
+        "extends: tabletop\nseed: 0\nscenes: 1\nframes: 1\ndistractors: []\ncamera: {resolution: [96, 72]}\n"
         "spawn_zones: [{name: table, placement: seat, center: [0, 0, 0], size: [0.65, 0.55, 0.3]}]\n"
         "render: {samples: 1}\n"
     )

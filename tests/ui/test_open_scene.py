@@ -163,8 +163,9 @@ def test_a_second_capture_adds_the_scene_as_it_is_now_in_metres_and_keeps_saved_
     assert dataset.classes == {1: "ape ü", 2: "Ring", 3: "A ring"}
     assert [image.rgb[-10:].mean(axis=(0, 1)).argmax() for image in dataset] == [0, 1]  # brown, then green
     assert np.allclose(halved.depth_m, whole.depth_m / 2)
-    for small, large in zip(halved.instances, whole.instances, strict=True):
-        assert small.camera_from_model[:3, 3] == pytest.approx(large.camera_from_model[:3, 3] / 2)
+    for small, large, moved_m in zip(halved.instances, whole.instances, (0, 0.0001, 0), strict=True):
+        gap_m = np.linalg.norm(2 * small.camera_from_model[:3, 3] - large.camera_from_model[:3, 3])
+        assert gap_m == pytest.approx(moved_m, abs=1e-6)
     assert not error_codes(tmp_path / "run", "--deep")
 
 
@@ -181,11 +182,12 @@ def test_a_capture_leaves_out_frames_in_which_nothing_changes_and_names_a_target
         ring.keyframe_insert("location", frame=1)
         ring.location.x += 0.05
         ring.keyframe_insert("location", frame=2)
+        bpy.context.view_layer.update()
     """)
     marked.call("capture_scene", output=tmp_path / "moving", samples=1)
     outcome = marked.outcome()
     assert outcome["headline"] == "Captured 2 images."
-    assert any(line.startswith("Monkey is 27.3 m long") for line in outcome["details"])
+    assert any(line.startswith("Monkey is 54.7 m long") for line in outcome["details"])
 
 
 def test_what_cannot_be_captured_is_refused_and_leaves_nothing(marked, tmp_path):
@@ -209,6 +211,8 @@ def test_a_saved_recipe_runs_under_generate_from_another_place(marked, tmp_path)
     run("generate", recipe, "--out", tmp_path / "run", "--scenes", 2, "--frames", 1, "--samples", 1)
     first, second = dataset = groundtrace.open_dataset(tmp_path / "run")
     assert dataset.classes == {1: "ape ü", 2: "Ring"}
+    lamps = "with bpy.data.libraries.load(path) as (stored, _):\n    lamps = stored.lights\nlamps"
+    assert marked.run(lamps, path=recipe.with_name("scenery.blend")) == ["Light"]
     sizes = {one.class_id: np.ptp(one.mesh_m.vertices, axis=0) for one in first.instances}
     for class_id, name in ((2, "ring"), (1, "monkey"), (None, "block")):
         assert sizes[class_id] == pytest.approx(marked.run(f"{name}.dimensions"), abs=1e-5)

@@ -220,9 +220,7 @@ def test_real_captures_are_labelled_in_under_twenty_clicks_and_undone(window, tm
     assert after(window, "snap_to_depth", lambda: window.click("snap_to_depth"))["status"] == "done"
     assert after(window, "copy_to_views", lambda: window.click("copy_to_views"))["status"] == "done"
     assert window.inputs < 20
-    print(
-        f"{window.inputs} clicks and keys; largest error in mm and degrees: {made.errors(dataset).max(axis=0)}"
-    )
+    print(f"{window.inputs} clicks and keys; largest error in mm and deg: {made.errors(dataset).max(axis=0)}")
     measured(window)
     window.picture("labelled")
     assert len(made.errors(dataset)) == 24 and made.errors(dataset).max() < 2

@@ -175,3 +175,8 @@ def _training_part(dataset: Dataset) -> Dataset:
 
 def _warn(text: str) -> None:
     warnings.warn(str(text), GroundtraceWarning, stacklevel=4)
+
+
+def is_bop_of_run(root: Path) -> bool:
+    """Whether a BOP dataset is the one that a run keeps beside its dump."""
+    return root.name == "bop" and find_dump(root.parent) is not None

@@ -21,9 +21,9 @@ from ..datasets.bop.scene import Scene, gt_row
 from ..datasets.bop.scene_log import last_logged
 from ..datasets.bop.unit_check import require_plausible_units
 from ..datasets.bop.writer import ImageEntries, MaskFolders, label_image, write_scene
-from ..datasets.dump.reader import find_dump
 from ..datasets.image import Image, Instance
 from ..datasets.pose_check import depth_map_of
+from ..datasets.reader import is_bop_of_run
 from ..io.files import json_bytes, read_json
 from ..io.mesh.model_files import write_ply
 from ..jobs.journal import Change, edit_in_place
@@ -285,7 +285,7 @@ class EditedScene:
 
     def require_dump_to_agree(self) -> None:
         """A run is read from its dump, whose objects can be given other poses, but not added or deleted."""
-        if self.stream.root.name != "bop" or not find_dump(self.stream.root.parent):
+        if not is_bop_of_run(self.stream.root):
             return
         for image_id in self.changed_images:
             if self._deleted(image_id) or any(one.stored_index is None for one in self.entries(image_id)):

@@ -246,8 +246,10 @@ def _settings(
     calibration: CalibrationFile, camera: Camera, largest_m: float, options: ImportOptions
 ) -> _ImageSettings:
     keys = read_keys(calibration.path, "Give the camera's calibration")
-    stated = keys.get("depth_scale") if "fx" in keys else None  # as in BOP's camera.json
-    scale_mm = options.depth_scale_mm or (stated if isinstance(stated, int | float) and stated > 0 else None)
+    scale_mm = options.depth_scale_mm
+    stated = keys.get("depth_scale")
+    if not scale_mm and "fx" in keys and isinstance(stated, int | float) and stated > 0:
+        scale_mm = 1000 * stated if "ppx" in keys else stated  # RealSense gives metres, and BOP millimetres
     diameters = _FARTHEST_IF_GIVEN if options.depth_scale_mm else _FARTHEST_IF_ASSUMED
     return _ImageSettings(camera, scale_mm or 1.0, min(diameters * largest_m, _PLAUSIBLE_DEPTH_M[1]), options)
 

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.poses import angle_between_deg, transform
+from . import tolerances as tol
 from .pose_check import DepthFit
 from .pose_refinement import (
-    FARTHEST_M,
-    LARGEST_TURN_DEG,
     REACH_M,
     DepthView,
     Refinement,
@@ -26,9 +25,6 @@ from .pose_refinement import (
 from .rendered_surfaces import RenderedSurface
 from .tolerances import FEWEST_PX
 
-_TIGHT_SHARE = 0.8  # of a right pose's residuals lie within a fit's tolerance of their median
-_PROMISING_SHARE = 0.1  # of the samples, as the score of a coarse search
-_WRONG_FROM_DEG = 12  # refinement turns LM-O's published poses by up to 5 degrees
 _MOST_REFINED = 10  # in one image. Where more poses are wrong, their cause is a common one.
 _MOST_SAMPLES = 400
 
@@ -83,9 +79,11 @@ def _is_suspect(surface: RenderedSurface, fit: DepthFit) -> bool:
     bias_m = np.clip(np.median(residuals_m), -limit_m / 2, limit_m / 2)
     deviations = (residuals_m - bias_m) / for_fitting(depth).tolerance_m(surface.distance_m)
     tight_share = np.mean(np.abs(deviations) <= 1)
-    if tight_share >= _TIGHT_SHARE or min(surface.box.shape) < 2:
+    if tight_share >= tol.TIGHT_SHARE or min(surface.box.shape) < 2:
         return False
-    if np.mean(deviations > 1) > 1 - _TIGHT_SHARE or tight_share < 1 - _TIGHT_SHARE:  # seen past, or all off
+    if (
+        np.mean(deviations > 1) > 1 - tol.TIGHT_SHARE or tight_share < 1 - tol.TIGHT_SHARE
+    ):  # seen past, or all off
         return True
 
     # A right pose that is partly hidden gets here too. One coarse search is a tenth of a refinement.
@@ -94,19 +92,19 @@ def _is_suspect(surface: RenderedSurface, fit: DepthFit) -> bool:
         return False
     search = for_fitting(depth), samples, beside, np.zeros(depth.depth_m.shape, dtype=bool)
     motion = next(better_motions(*search), None)
-    if motion is None or motion_scores(*search, motion[None])[0] < _PROMISING_SHARE * len(samples.points):
+    if motion is None or motion_scores(*search, motion[None])[0] < tol.PROMISING_SHARE * len(samples.points):
         return False
     centre_m = samples.points.mean(axis=0)
     shift_m = np.linalg.norm(transform(motion, centre_m) - centre_m)
     turn_deg = angle_between_deg(motion, np.eye(4))
-    is_within_reach = shift_m <= FARTHEST_M and turn_deg <= LARGEST_TURN_DEG
-    return bool(is_within_reach and (shift_m > limit_m / 2 or turn_deg > _WRONG_FROM_DEG / 2))
+    is_within_reach = shift_m <= tol.FARTHEST_M and turn_deg <= tol.LARGEST_TURN_DEG
+    return bool(is_within_reach and (shift_m > limit_m / 2 or turn_deg > tol.WRONG_FROM_DEG / 2))
 
 
 def _judged(fit: DepthFit, refinement: Refinement, bias_limit_m: float) -> DepthFit:
     moved = f"refinement would move it by {refinement.motion}"
     if fit.verdict == "wrong":
         return replace(fit, reason=f"{fit.reason}; {moved}")
-    if refinement.shift_m > bias_limit_m or refinement.turn_deg > _WRONG_FROM_DEG:
+    if refinement.shift_m > bias_limit_m or refinement.turn_deg > tol.WRONG_FROM_DEG:
         return replace(fit, verdict="wrong", reason=moved, better_pose=refinement.world_from_model)
     return fit

@@ -16,6 +16,7 @@ from ..core.mesh import Mesh
 from ..core.point_cloud import normals_of, points_from_depth
 from ..core.poses import Bools, Floats, angle_between_deg, pose, rotation_between, transform
 from ..labelling.rasterizer import PosedMesh
+from . import tolerances as tol
 from .depth_residuals import DepthMap, SurfaceSamples, surface_samples
 from .rendered_surfaces import RenderedSurface, render_surfaces
 
@@ -36,26 +37,10 @@ _PAST_PENALTY = 3  # a sample that the camera sees past costs as much as this ma
 _LEAST_GAIN = 4  # samples
 _CANDIDATES = 3
 
-# A pose check allows for a sensor's bias. A fit absorbs that, so its inliers are held to this share of the
-# check's tolerance, but to no less than this share of their distance, which allows for camera poses' errors.
-_INLIER_SHARE_OF_TOLERANCE = 0.4
-_INLIER_SHARE_OF_DISTANCE = 0.005
 # A row is the steps after one rendering of the model: their weights' scale, in inlier tolerances.
 COARSE_SCALES = ((3, 2, 2, 1.5), (1.5,) * 4)
 FINE_SCALES = ((3, 2, 1.5, 1.5), (1.5,) * 6, (1.5, 1.5, 1, 1, 1, 1))
 _POLISH_SAMPLES = 1500  # in each view
-FARTHEST_M = 1.25 * REACH_M
-LARGEST_TURN_DEG = 45
-_FEWEST_INLIERS_PX = 100
-_LEAST_VISIBLE_SHARE = 0.55  # with less of a model's pixels on the depth, it fits its neighbours too
-_MOST_PAST_SHARE = 0.18
-_LEAST_MERIT = 0.4
-_SUPPORTING_SHARE = 0.25  # of a model's pixels lie on the depth of a view that helps to fit it
-_CONTRADICTING_SHARE = 0.2  # of them are seen past, by twice the tolerance, in one that shows it elsewhere
-# A motion moves the surface partly along the normal, which depth shows, and partly within itself.
-# These are shares of the mean squared displacement that lie along the normal.
-_SYMMETRIC_BELOW = 0.008
-_DETERMINED_FROM = 0.004
 _SHAPE_SAMPLES = 4000
 
 
@@ -63,8 +48,8 @@ class _FittingDepth(DepthMap):
     """A depth image with the tolerance of a fit's inliers."""
 
     def tolerance_m(self, distance_m: Floats | float) -> Floats:
-        tightened_m = _INLIER_SHARE_OF_TOLERANCE * super().tolerance_m(distance_m)
-        return np.maximum(tightened_m, np.multiply(_INLIER_SHARE_OF_DISTANCE, distance_m))
+        tightened_m = tol.INLIER_SHARE_OF_TOLERANCE * super().tolerance_m(distance_m)
+        return np.maximum(tightened_m, np.multiply(tol.INLIER_SHARE_OF_DISTANCE, distance_m))
 
 
 def for_fitting(depth: DepthMap) -> DepthMap:
@@ -135,15 +120,15 @@ class PoseInView:
     @property
     def is_plain(self) -> bool:
         """Whether enough of it lies on the depth to say that the object is here."""
-        is_visible = self.inlier_px >= _FEWEST_INLIERS_PX and self.visible_share >= _LEAST_VISIBLE_SHARE
-        return is_visible and self.past_share <= _MOST_PAST_SHARE
+        is_visible = self.inlier_px >= tol.FEWEST_INLIERS_PX and self.visible_share >= tol.LEAST_VISIBLE_SHARE
+        return is_visible and self.past_share <= tol.MOST_PAST_SHARE
 
     @property
     def is_contradicted(self) -> bool:
         """Whether the view plainly shows that the object is not there."""
         far_past_px = int(np.count_nonzero(self.surface.residual_m > 2 * self.surface.tolerance_m))
         past_px = min(far_past_px, self.surface.past_px)  # the second leaves out a sensor's flying pixels
-        return bool(past_px > max(_CONTRADICTING_SHARE * self.measured_px, _FEWEST_INLIERS_PX / 4))
+        return bool(past_px > max(tol.CONTRADICTING_SHARE * self.measured_px, tol.FEWEST_INLIERS_PX / 4))
 
     @cached_property
     def running_on(self) -> float:
@@ -190,9 +175,9 @@ def refine_pose(
         neighbours_m: The centres of other instances of the model, onto which this one must not slide.
     """
     start = PoseInView.render(mesh_m, world_from_model, views[0])
-    if start.measured_px < _FEWEST_INLIERS_PX:
+    if start.measured_px < tol.FEWEST_INLIERS_PX:
         return Refinement(world_from_model, failure=TOO_HIDDEN)
-    failure = TOO_HIDDEN if start.hidden_share > (1 - _LEAST_VISIBLE_SHARE) / 2 else NO_FIT
+    failure = TOO_HIDDEN if start.hidden_share > (1 - tol.LEAST_VISIBLE_SHARE) / 2 else NO_FIT
 
     def merit(found: Floats, seen: PoseInView) -> float:
         return seen.quality * _nearness(mesh_m, world_from_model, found, neighbours_m)
@@ -208,7 +193,7 @@ def refine_pose(
         return Refinement(world_from_model, failure=failure)
     found, seen = _fit_all_views(mesh_m, candidates[int(np.argmax(merits))], views)
 
-    is_found = any(one.is_plain and merit(found, one) >= _LEAST_MERIT for one in seen)
+    is_found = any(one.is_plain and merit(found, one) >= tol.LEAST_MERIT for one in seen)
     if not is_found or seen[0].is_contradicted:
         return Refinement(world_from_model, failure=failure)
     if not _is_determined(mesh_m, seen):
@@ -237,7 +222,7 @@ def _fit_all_views(
 ) -> tuple[Floats, list[PoseInView]]:
     """Views that show the object elsewhere are left out. The first always stays."""
     others = [PoseInView.render(mesh_m, found, view) for view in views[1:]]
-    helping = [one.view for one in others if one.visible_share >= _SUPPORTING_SHARE]
+    helping = [one.view for one in others if one.visible_share >= tol.SUPPORTING_SHARE]
     while True:
         polished = polish(mesh_m, found, [views[0], *helping], FINE_SCALES)
         seen = [PoseInView.render(mesh_m, polished, view) for view in (views[0], *helping)]
@@ -298,7 +283,9 @@ def _nearness(mesh_m: Mesh, start: Floats, found: Floats, neighbours_m: Sequence
     centre_m = transform(found, mesh_m.centre)
     if any(np.linalg.norm(centre_m - neighbour_m) < moved.shift_m for neighbour_m in neighbours_m):
         return 0.0
-    shares = np.array([moved.shift_m / min(FARTHEST_M, mesh_m.diagonal), moved.turn_deg / LARGEST_TURN_DEG])
+    shares = np.array(
+        [moved.shift_m / min(tol.FARTHEST_M, mesh_m.diagonal), moved.turn_deg / tol.LARGEST_TURN_DEG]
+    )
     return float(1 - shares @ shares / 2) if shares.max() <= 1 else 0.0
 
 
@@ -321,8 +308,8 @@ def _shape_of(mesh_m: Mesh) -> _Shape:
     along_normals = np.cross(offsets_m, samples.normals) @ unit_turns
     shares, directions = np.linalg.eigh(along_normals.T @ along_normals / len(offsets_m))
     turns = unit_turns @ directions
-    axes = turns[:, shares < _SYMMETRIC_BELOW].T
-    turns = turns[:, shares >= _SYMMETRIC_BELOW]
+    axes = turns[:, shares < tol.SYMMETRIC_BELOW].T
+    turns = turns[:, shares >= tol.SYMMETRIC_BELOW]
     twists = np.block([[turns, np.zeros((3, 3))], [np.zeros(turns.shape), np.eye(3)]])
     return _Shape(centroid_m, axes / np.linalg.norm(axes, axis=1, keepdims=True), twists)
 
@@ -338,7 +325,7 @@ def _is_determined(mesh_m: Mesh, seen: Sequence[PoseInView]) -> bool:
         jacobians.append(_jacobian(in_model, shape.centroid_m[None], 1.0)[0, is_measured])
     along_normals = np.concatenate(jacobians) @ shape.visible_twists
     shares = np.linalg.eigvalsh(along_normals.T @ along_normals / max(len(along_normals), 1))
-    return bool(shares[0] >= _DETERMINED_FROM)
+    return bool(shares[0] >= tol.DETERMINED_FROM)
 
 
 def better_motions(

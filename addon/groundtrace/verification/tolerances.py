@@ -62,6 +62,26 @@ SENSOR_LIMITS = PoseLimits(
     past_share=0.25, loose_share=0.4, gain=2.5, refined_share=0.75, refined_px=400, cover_share=0.0
 )
 
+# --- Whether refinement has found the object (pose_refinement.py, pose_error.py) ---
+
+INLIER_SHARE_OF_TOLERANCE = 0.4  # a fit absorbs a sensor's bias, so its inliers get this share of the above,
+INLIER_SHARE_OF_DISTANCE = 0.005  # but no less than this, which allows for the errors of camera poses
+FARTHEST_M = 0.05  # a fit that has gone further is on another object,
+LARGEST_TURN_DEG = 45  # and so is one that has turned further
+FEWEST_INLIERS_PX = 100
+LEAST_VISIBLE_SHARE = 0.55  # with less of a model's pixels on the depth, it fits its neighbours too
+MOST_PAST_SHARE = 0.18  # a Kinect sees past a tenth of a thin object at its right pose
+LEAST_MERIT = 0.4  # on LM-O, right fits from 30 mm away have about 0.5, and fits on a neighbour 0.15
+SUPPORTING_SHARE = 0.25  # of a model's pixels lie on the depth of a view that helps to fit it
+CONTRADICTING_SHARE = 0.2  # of them are seen past, by twice the tolerance, in one that shows it elsewhere
+# A motion moves a surface partly along its normal, which depth shows, and partly within itself. These two
+# are shares of the mean squared displacement that lie along the normal.
+SYMMETRIC_BELOW = 0.008  # a cylinder of 24 facets has 0.006 about its axis
+DETERMINED_FROM = 0.004
+TIGHT_SHARE = 0.8  # of a right pose's residuals lie within the inliers' tolerance of their median
+PROMISING_SHARE = 0.1  # of the samples, as the score of a coarse search that is worth refining
+WRONG_FROM_DEG = 12  # refinement turns LM-O's published poses by up to 5 degrees
+
 # --- The quick test, at points sampled on each mesh (pose_scores.py) ---
 
 FEWEST_SAMPLES = 6  # in view; fewer decide nothing

@@ -4,7 +4,9 @@ import re
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from ...labelling.options import MaskOptions
 from ...sensors.depth_sensor import DepthSensor, ExactView, measure_depth
 from ..bop.dataset import BopDataset
 from ..bop.layout import Stream
-from ..bop.models import MeshFile
+from ..bop.models import INFO_NAME, MeshFile, Models
 from ..dataset import Dataset, DatasetScene, ImageSequence, ImageSummary, pose_fingerprint
 from ..image import DatasetModel, Image, Instance, MeshSource, render_masks
 from .clip_surface import TargetSurface
@@ -42,6 +44,22 @@ def _corrected_image(dump: Dump, frame: Frame) -> Image:
     return _FramePixels(dump, frame, _corrections(dump, frame)).image()
 
 
+def _symmetries_in_run(dump: Dump, obj_id: int) -> dict[str, Any] | None:
+    """What the search found for the run's BOP dataset. The Blender extension could not search again."""
+    with suppress(InputError, KeyError, OSError):
+        if dump.bop_folder:
+            file = dump.bop_folder / "models" / INFO_NAME
+            entry = _models_info(file, file.stat().st_ctime_ns)[obj_id]
+            if "model_from_source" not in entry:  # or it is in another frame
+                return {key: value for key, value in entry.items() if key.startswith("symmetries_")}
+    return None
+
+
+@lru_cache(maxsize=8)
+def _models_info(file: Path, _version: int) -> dict[int, dict[str, Any]]:
+    return Models(file.parent).info
+
+
 def _described(dump: Dump, model: Model) -> DatasetModel | None:
     """None for a distractor's."""
     if model.obj_id is None or model.label_id is None:
@@ -51,6 +69,9 @@ def _described(dump: Dump, model: Model) -> DatasetModel | None:
     if model.model_from_file:
         info["model_from_file"] = model.model_from_file
     search = model.symmetry_search or None
+    if search and (found := _symmetries_in_run(dump, model.obj_id)) is not None:
+        info |= found
+        search = None
     return DatasetModel(
         model.obj_id, dump.root / model.file, 1.0, info, dump.root / CAPTURE, symmetry_search=search
     )

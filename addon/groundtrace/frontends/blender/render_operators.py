@@ -2,12 +2,14 @@
 # mypy: disable-error-code="misc, valid-type"
 
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import bpy
 from bpy.props import StringProperty
 
+from ...core.errors import GroundtraceError
 from . import jobs, marks, saved_settings
 from .inspection import blender_scene
 from .job_operators import RunsJob
@@ -43,6 +45,16 @@ def _copy_open_scene(context: Any, folder: Path) -> dict[str, Any]:
         "runs_scripts": context.preferences.filepaths.use_scripts_auto_execute and not bpy.app.autoexec_fail,
     }
     return {"scene": copy}
+
+
+def _own_blender(context: Any) -> str:
+    """Blender 5 renders its own recipes, as the groundtrace program's default cannot read their scenery."""
+    if bpy.app.version >= (5, 0) and Path(preferences(context).program).stem.lower() == "groundtrace":
+        from ...io.blender_install import blender_folder
+
+        with suppress(GroundtraceError):  # a distribution's build has no Python of its own
+            return str(blender_folder(Path(bpy.app.binary_path)))
+    return ""
 
 
 def _chosen_recipe(settings: Any) -> str:
@@ -101,7 +113,7 @@ class _RunsProgram(RunsJob):
             "recipe": _recipe_argument(self.recipe),
             "output": full_path(self.output),
             "program": full_path(preferences(context).program),
-            "blender": full_path(preferences(context).blender),
+            "blender": full_path(preferences(context).blender) or _own_blender(context),
             "is_online": bpy.app.online_access,
         }
 

@@ -142,18 +142,20 @@ class ExtensionPreferences(bpy.types.AddonPreferences):
 
     program: StringProperty(
         name="Program",
-        description="The groundtrace or blenderproc program that Generate and Preview run",
+        description="The groundtrace or blenderproc program for Generate and Preview, and for boards",
         subtype="FILE_PATH",
     )
     blender: StringProperty(
-        name="Blender 4.2",
-        description="The Blender that renders. Empty means the one that the program would use anyway",
+        name="Blender",
+        description="The Blender that renders. Empty means the program's, or in Blender 5 this one",
         subtype="DIR_PATH",
     )
 
     def draw(self, context: Any) -> None:
         self.layout.use_property_split = True
-        self.layout.label(text="Only recipes need these. The panel is in the 3D view's sidebar (press N).")
+        self.layout.label(
+            text="Recipes and boards need these. The panel is in the 3D view's sidebar (press N)."
+        )
         self.layout.prop(self, "program", placeholder="The path of groundtrace or blenderproc")
         self.layout.prop(self, "blender", placeholder="Optional")
 

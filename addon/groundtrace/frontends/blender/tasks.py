@@ -24,7 +24,7 @@ POSE_TASKS = {
     "solve_pnp": "Pose from Clicks",
 }
 """The tasks that change the poses of the inspected image, with their buttons."""
-LARGEST_OBJECT_M = 15.0
+LARGEST_OBJECT_M = 8.0
 """Across. A larger mesh is taken to be in another unit than the metre."""
 DEFAULT_CHOICE = "auto"
 """Stands for None in a menu."""

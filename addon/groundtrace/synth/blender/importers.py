@@ -82,7 +82,7 @@ def append_active_scene(path: str | Path) -> Any:
         (source,) = loaded.scenes
     except (OSError, ValueError) as error:
         cause = f"Blender cannot read a scene from it ({error})"
-        raise InputError(path, cause, "Save it with Blender 4.2") from None
+        raise InputError(path, cause, "Render with the Blender that saved it, or a later one") from None
     if not showing and len(names) > 1:
         cause = f"it has the scenes {', '.join(names)}, and does not say which is active"
         raise InputError(path, cause, "Open it, switch to the one that you mean, and save it")

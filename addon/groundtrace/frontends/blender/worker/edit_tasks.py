@@ -7,7 +7,7 @@ from typing import Any
 from ....core.errors import InputError
 from ....core.messages import count, flag
 from ....datasets.bop.layout import find_dataset
-from ....datasets.dump.reader import find_dump
+from ....datasets.reader import open_all_splits
 from ....formats.driver import export_dataset
 from ....formats.options import ExportOptions
 from ....jobs.progress import Progress
@@ -22,7 +22,7 @@ from .check_tasks import finding_rows, row
 
 
 def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **properties: Any) -> Outcome:
-    dump = find_dump(Path(dataset))
+    dump = open_all_splits(dataset, lenient=True).dump
     if dump and in_place:
         raise InputError(
             dataset,
@@ -30,7 +30,7 @@ def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **
             "Write to a copy, or choose the run's bop folder to change that in place",
         )
     if dump:
-        out = output or str(unused_folder(dump.with_name("bop_regenerated")))
+        out = output or str(unused_folder(dump.root.with_name("bop_regenerated")))
         options = options_from_properties(ExportOptions, properties)
         made = export_dataset(dataset, "bop", out, options=options, progress=progress)
         notes = ["Derived from the run's dump", *made.notes]

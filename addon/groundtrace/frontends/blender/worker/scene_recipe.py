@@ -69,13 +69,19 @@ def save_recipe(marked: MarkedScene, scratch: Path, progress: Progress, folder: 
     for assembly in assemblies:
         for member in assembly.members:
             hide_from_render(member)
-    # Generate renders with Blender 4.2, which cannot read the files of Blender 5.
-    scenery = _save_scenery(staging) if bpy.app.version < (5, 0) else _export_scenery(staging)
+    scenery = _save_scenery(staging)
+    heading = _HEADING
+    if bpy.app.version >= (5, 0):
+        series = ".".join(map(str, bpy.app.version[:2]))
+        heading += (
+            f"# Blender 4.2 cannot read its scenery, so name a Blender {series} or later with --blender.\n"
+        )
+        warn(f"In a terminal, generate needs --blender with a Blender {series} or later for this recipe.")
     recipe["environment"] = {"blend": scenery.name} | recipe["environment"]
     text = yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None, allow_unicode=True)
     shutil.copytree(staging, folder, dirs_exist_ok=True)
     file = Path(folder, "recipe.yaml")
-    write_whole(file, (_HEADING + text).encode())
+    write_whole(file, (heading + text).encode())
     return str(file)
 
 
@@ -173,23 +179,6 @@ def _is_procedural(material: Any) -> bool:
     shader = principled(material)
     links = shader.inputs["Base Color"].links if shader else ()
     return any(link.from_node.type not in ("TEX_IMAGE", "VERTEX_COLOR", "ATTRIBUTE") for link in links)
-
-
-def _export_scenery(folder: Path) -> Path:
-    file = folder / "scenery.glb"
-    bpy.ops.export_scene.gltf(
-        filepath=str(file),
-        use_active_scene=True,
-        use_renderable=True,
-        export_apply=True,
-        export_animations=False,
-        export_current_frame=True,
-    )
-    warn(
-        "From Blender 5 the scenery is saved as glTF, without its lamps, its world and procedural colours."
-        " The recipe lights it instead."
-    )
-    return file
 
 
 def _save_scenery(folder: Path) -> Path:

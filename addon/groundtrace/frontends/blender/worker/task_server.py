@@ -57,6 +57,9 @@ def _run(task: str, arguments: dict[str, Any]) -> Outcome:
     except (GroundtraceError, OSError) as failure:
         headline, *details = refusal(failure)
         return Outcome(headline, details, "failed")
+    except ModuleNotFoundError as error:
+        remedy = "Do it with the groundtrace command in a terminal."
+        return Outcome(f"This needs {error.name}, which is too large for the extension.", [remedy], "failed")
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         details = [
