@@ -45,7 +45,19 @@ def screw_and_chair(once):
     def make(folder):
         folder.mkdir()
         models = boxes(folder / "models", 5, 1000)
-        run("generate", "--models", models, "--units", "mm", "--scenes", 2, *SMALL, "--out", folder / "run")
+        run(
+            "generate",
+            "clutter",
+            "--models",
+            models,
+            "--units",
+            "mm",
+            "--scenes",
+            2,
+            *SMALL,
+            "--out",
+            folder / "run",
+        )
 
     return once("screw_and_chair", make)
 
@@ -113,7 +125,9 @@ def test_a_shard_and_a_resumed_frame_give_the_same_labels_and_pictures(screw_and
     shutil.rmtree(tmp_path / "run/dump/frames/plugin_000003")
     shutil.rmtree(tmp_path / "run/bop")
     models = ["--models", screw_and_chair / "models", "--units", "mm"]
-    ran = run("generate", *models, "--scenes", 2, *SMALL, "--shard", "1/2", "--out", tmp_path / "run")
+    ran = run(
+        "generate", "clutter", *models, "--scenes", 2, *SMALL, "--shard", "1/2", "--out", tmp_path / "run"
+    )
     assert "Rendered 1 image" in ran.out
     scene = "bop/train_pbr/000001"
     assert contents(tmp_path / "run" / scene) == contents(whole / scene)
@@ -223,8 +237,7 @@ def test_like_recovers_the_camera_and_the_way_up_without_being_told_where_up_is(
     greys = [np.mean(Image.open(path).convert("L")) / 255 for path in cameras.parent.glob("rgb/*")]
     assert plan.recipe.camera.response.brightness == pytest.approx(sorted(greys), abs=0.01)
     (group,) = plan.groups
-    assert np.mean(group.up_directions["obj_000004"], axis=0) == pytest.approx([0, 1, 0], abs=0.02)
-    assert (group.zone.poses.stable, group.zone.poses.tumbled) == (0, 0)
+    assert not group.up_directions and not group.zone.poses.tumbled
 
 
 def test_like_says_what_it_cannot_take_and_refuses_other_models(room_run, tmp_path):
@@ -236,7 +249,7 @@ def test_like_says_what_it_cannot_take_and_refuses_other_models(room_run, tmp_pa
 
 
 def test_with_no_recipe_named_a_run_continues_with_its_own(tabletop_run, room_run, tmp_path):
-    assert recipe_meant(tmp_path / "new") == "clutter"
+    assert recipe_meant(tmp_path / "new") == "general"
     assert recipe_meant(tabletop_run) == "tabletop"
     assert recipe_meant(room_run / "run") == str(room_run / "recipe.yaml")
 

@@ -76,7 +76,7 @@ def test_init_writes_the_recipe_that_generate_would_use(built_in, tmp_path, monk
 def test_init_needs_no_models_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run("init")
-    assert make_plan("recipe.yaml", Overrides()).classes == make_plan("clutter", Overrides()).classes
+    assert make_plan("recipe.yaml", Overrides()).classes == make_plan("general", Overrides()).classes
     assert "not overwritten" in refused("init")
     assert "Choose from" in refused("init", "recipe.yaml", "--out", "other.yaml")
 

@@ -1,10 +1,11 @@
 """Trains a small detector on a synthetic BOP dataset, and scores it on real photographs.
 
-    python detector.py SYNTHETIC_BOP REAL_SCENE [--seeds N] [--images N]
+    python detector.py SYNTHETIC_BOP REAL_SCENE... [--seeds N] [--images N] [--detections DIR]
 
 The backbone is an ImageNet ResNet-18 that stays frozen, and nothing is augmented, so that the data is all
 that differs between two runs. The head marks each object's centre on a grid, and gives its box there. The
-output is JSON: COCO's box AP and AP50 in percent, for each training seed.
+output is JSON: for each real scene, COCO's box AP and AP50 in percent, for each training seed. `--detections`
+saves the first seed's as COCO results, in DIR/0.json for the first scene, and so on.
 
 It needs the dependency group `transfer`, and nothing of groundtrace.
 """
@@ -43,6 +44,10 @@ class Example:
     file: Path
     boxes: list
     """Each is an obj_id, and x, y, width and height of the whole silhouette."""
+
+    @property
+    def ids(self):
+        return {"scene_id": int(self.file.parents[1].name), "image_id": int(self.file.stem)}
 
 
 def read_scene(scene):
@@ -95,8 +100,10 @@ class Backbone(nn.Module):
     @torch.no_grad()
     def features(self, examples):
         """The last three stages, each brought to the grid's size."""
-        found = []
-        for example in examples:
+        width, height = Image.open(examples[0].file).size
+        shape = (len(examples), 128 + 256 + 512, -(-height // CELL_PX), -(-width // CELL_PX))
+        found = torch.empty(shape, memory_format=torch.channels_last)  # filled in place: 1,200 take 5 GB
+        for index, example in enumerate(examples):
             rgb = np.asarray(Image.open(example.file).convert("RGB")) / 255
             pixels = torch.from_numpy((rgb - IMAGENET_MEAN) / IMAGENET_DEVIATION).float()
             stem = self.bn1(self.conv1(pixels[None].permute(0, 3, 1, 2))).relu()
@@ -104,8 +111,8 @@ class Backbone(nn.Module):
             middle = self.layer3(fine)
             coarse = functional.interpolate(self.layer4(middle), middle.shape[2:], mode="bilinear")
             fine = functional.adaptive_avg_pool2d(fine, middle.shape[2:])
-            found.append(torch.cat([fine, middle, coarse], dim=1))
-        return torch.cat(found).contiguous(memory_format=torch.channels_last)
+            found[index] = torch.cat([fine, middle, coarse], dim=1)[0]
+        return found
 
 
 def wanted_output(example, obj_ids, grid):
@@ -170,9 +177,9 @@ def trained_head(features, wanted, seed):
 
 
 @torch.no_grad()
-def detections(head, features, obj_ids):
+def detections(head, examples, features, obj_ids):
     """The highest peaks of each image's heat maps, as COCO's results."""
-    for image_id, output in enumerate(head(features)):
+    for example, output in zip(examples, head(features), strict=True):
         logits = output[:-4]
         is_peak = logits == functional.max_pool2d(logits, kernel_size=3, stride=1, padding=1)
         best = (logits.sigmoid() * is_peak).flatten().topk(DETECTIONS_PER_IMAGE)
@@ -182,18 +189,18 @@ def detections(head, features, obj_ids):
             size = USUAL_BOX_CELLS * np.exp(box[2:])
             corner = np.array([column, row]) + 0.5 + box[:2] - size / 2
             box_px = (CELL_PX * np.concatenate([corner, size])).tolist()
-            yield {"image_id": image_id, "category_id": obj_ids[channel], "bbox": box_px, "score": score}
+            yield example.ids | {"category_id": obj_ids[channel], "bbox": box_px, "score": score}
 
 
 def ap_and_ap50(real, found, obj_ids):
     annotations = [
-        {"image_id": image_id, "category_id": obj_id, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
-        for image_id, example in enumerate(real)
+        example.ids | {"category_id": obj_id, "bbox": box, "area": box[2] * box[3], "iscrowd": 0}
+        for example in real
         for obj_id, box in example.boxes
     ]
     truth = COCO()
     truth.dataset["info"] = {}
-    truth.dataset["images"] = [{"id": image_id} for image_id in range(len(real))]
+    truth.dataset["images"] = [{"id": example.ids["image_id"]} for example in real]
     truth.dataset["categories"] = [{"id": obj_id} for obj_id in obj_ids]
     truth.dataset["annotations"] = [one | {"id": number} for number, one in enumerate(annotations, start=1)]
     truth.createIndex()
@@ -207,28 +214,33 @@ def ap_and_ap50(real, found, obj_ids):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("synthetic", type=Path)
-    parser.add_argument("real", type=Path)
+    parser.add_argument("real", type=Path, nargs="+")
+    parser.add_argument("--detections", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--images", type=int, default=120)
     arguments = parser.parse_args()
 
     scenes = sorted(arguments.synthetic.glob("train*/[0-9]*"))
     synthetic = [example for scene in scenes for example in read_scene(scene)][: arguments.images]
-    real = list(read_scene(arguments.real))
-    obj_ids = sorted({obj_id for example in real for obj_id, _ in example.boxes})
+    reals = [list(read_scene(scene)) for scene in arguments.real]
+    obj_ids = sorted({obj_id for example in reals[0] for obj_id, _ in example.boxes})
     backbone = Backbone()
     features = backbone.features(synthetic)
-    real_features = backbone.features(real)
     outputs = [wanted_output(example, obj_ids, features.shape[2:]) for example in synthetic]
     wanted = [torch.from_numpy(np.stack(part)) for part in zip(*outputs, strict=True)]
+    heads = [trained_head(features, wanted, seed) for seed in range(arguments.seeds)]
 
-    scores = []
-    for seed in range(arguments.seeds):
-        found = list(detections(trained_head(features, wanted, seed), real_features, obj_ids))
+    results = []
+    for number, real in enumerate(reals):
+        real_features = backbone.features(real)
+        found = [list(detections(head, real, real_features, obj_ids)) for head in heads]
+        if arguments.detections:
+            arguments.detections.mkdir(parents=True, exist_ok=True)
+            (arguments.detections / f"{number}.json").write_text(json.dumps(found[0]))
         with redirect_stdout(sys.stderr):  # pycocotools prints its progress
-            scores.append(ap_and_ap50(real, found, obj_ids))
-    ap, ap50 = zip(*scores, strict=True)
-    print(json.dumps({"ap": ap, "ap50": ap50}))
+            ap, ap50 = zip(*(ap_and_ap50(real, own, obj_ids) for own in found), strict=True)
+        results.append({"ap": ap, "ap50": ap50})
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

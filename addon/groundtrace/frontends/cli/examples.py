@@ -19,7 +19,7 @@ EXAMPLES = {
     "generate": {
         "generate --models cad --units mm --scenes 100": "the default recipe, fitted to your models",
         "generate recipe.yaml --out run": "start this run, or continue it",
-        "generate --models lmo/models --like lmo/test": "seen as a real dataset sees them",
+        "generate --models cad --units mm --material brass --distance 0.4:0.9": "with what you know",
         "generate recipe.yaml --hook stickers.py": "call your own functions on each scene",
     },
     "models": {

@@ -59,6 +59,10 @@ class ModelSource(Struct):
     centre_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Of the bounding box, before the shift."""
     found_symmetries: dict[str, Any] = {}
+    is_bop: bool = False
+    has_color: bool = True
+    has_finish: bool = False
+    """Whether its file says that it is metal, or maps its roughness."""
     deferred_search: SearchSettings | UnsetType = UNSET
     """If nothing declares its symmetries: how the dump's readers find them."""
     pieces: list[list[tuple[float, float, float]]] = []
@@ -127,6 +131,17 @@ def textures_in(folder: str | None, recipe: Path) -> list[TextureSet]:
     return sets
 
 
+def backgrounds_in(folder: str | None, recipe: Path) -> list[Path]:
+    if folder is None:
+        return []
+    found = files_in(existing(folder, recipe, "environment.backgrounds"), PHOTO_SUFFIXES, deep=True)
+    if not found:
+        raise InputError(folder, "it holds no photograph", "Give a folder of JPEG, PNG or HEIC files")
+    for path in found:
+        image_size(path)
+    return found
+
+
 def _map_kind(stem: str) -> str:
     kinds = (kind for kind, words in _MAP_WORDS.items() if re.search(words, stem, re.IGNORECASE))
     return next(kinds, "color")
@@ -151,7 +166,8 @@ def models_of(group: Group, recipe: Path, key: str, blender: Path | None = None)
             source = _source(model, mesh, group, bop_id, bop_info, key)
             is_declared = bool(bop_info) and _declares_symmetries(bop_folders[folder])
             if group.symmetries is None and not is_declared:
-                source.deferred_search = SearchSettings(texture=group.material.colors is None)
+                keeps_colors = group.material.colors is None and not group.material.preset
+                source.deferred_search = SearchSettings(texture=keeps_colors)
             yield source
 
 
@@ -225,6 +241,9 @@ def _source(
         symmetries=_scaled(symmetries, to_metres * 1000, file),
         label_id=bop_id,
         symmetry_search=search,
+        is_bop=bop_id is not None and file.suffix.lower() == ".ply",
+        has_color=mesh.has_color,
+        has_finish=any(own.metallic or own.roughness_texture is not None for own in mesh.materials),
         centre_m=tuple((mesh.centre * to_metres).tolist()),
     )
 

@@ -10,6 +10,7 @@ from .configuration import SpawnGroup
 from .loader import REMEDY
 from .schema import MAX_ACTORS, Group, Recipe, SpawnZone, TargetSection, bounds
 
+_AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, 1.0, 0.0), "z": (0.0, 0.0, 1.0)}
 _FITTED_SIZES_M = (0.0005, 20.0)
 """A recipe that fits itself would fit a wrong unit too. Outside these sizes that is the likelier cause."""
 
@@ -44,6 +45,12 @@ def spawn_groups(recipe: Recipe, models: list[ModelSource], members: list[list[i
         count = (int(low), int(high))
         names = {models[index].name for index in indices}
         ups = {name: directions for name, directions in group.up_directions.items() if name in names}
+        if not zone.assume_up:
+            ups = {
+                models[index].name: [_AXES[models[index].up]]
+                for index in indices
+                if group.up or models[index].is_bop
+            } | ups
         groups.append(SpawnGroup(indices, count, zone, group.material, group.choose, ups))
     return groups
 
@@ -115,10 +122,11 @@ def check_fit(models: list[ModelSource]) -> None:
             _refuse_size(model, cause, "classes[]")
 
 
-def check_sizes(recipe: Recipe, models: list[ModelSource], groups: list[SpawnGroup]) -> None:
-    for (key, _), group in zip(entries_of(recipe), groups, strict=True):
-        for index in group.models:
-            _check_size(models[index], max(group.zone.size), recipe, key)
+def check_sizes(recipe: Recipe, models: list[ModelSource], members: list[list[int]]) -> None:
+    for (key, group), indices in zip(entries_of(recipe), members, strict=True):
+        zone = _zone_of(group, recipe)
+        for index in indices:
+            _check_size(models[index], max(zone.size), recipe, key)
     if recipe.clip:
         _check_size(models[-1], 0, recipe, "clip.target")
 

@@ -1,34 +1,47 @@
-"""`--like`: measuring how a real dataset was photographed, and making a recipe do the same.
+"""`--like`: measuring how real images were photographed, and making a recipe do the same.
 
-Only ranges and directions are taken. No pixel and no pose of the real images reaches the run.
+Only ranges and shares are taken. No pixel and no single pose of the real images reaches the run.
 """
 
+import math
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from msgspec.structs import replace
+import PIL.Image
+from msgspec import structs
+from PIL import ExifTags
 
 from ...core.camera import Camera
 from ...core.errors import GroundtraceWarning, InputError
+from ...core.mesh import FAR_ORIGIN
 from ...core.messages import flag
 from ...core.poses import Floats, transform
+from ...datasets.bop.dataset import BopDataset
 from ...datasets.image import Image, Instance
-from ...datasets.reader import open_dataset
-from ...io.images import read_rgb
+from ...datasets.reader import open_all_splits
+from ...io.images import PHOTO_SUFFIXES, image_size, read_rgb
 from ...io.mesh.model_files import read_model
 from ...models.stable_poses import StablePoses, common_up, stable_poses
 from ...sensors.camera_response import mean_brightness
 from ...tools.camera_angles import camera_angles_deg, recipe_range
-from .assets import ModelSource
-from .schema import CameraZone, Intrinsics, PoseWeights, Recipe, ResponseRanges, Vector
+from ...tools.diagnose.image_size import resize_evidence
+from .assets import ModelSource, files_in
+from .schema import CameraSection, Intrinsics, PoseWeights, Recipe, ResponseRanges
+
+T = TypeVar("T")
 
 _MOST_IMAGES = 200
-_UPS_PER_MODEL = 16
 _SAME_SIZE = 0.1  # the share by which two exports of one model may differ
+_SAME_UP = math.cos(math.radians(15))
+_CROPPED_SPREAD = 0.02  # of the width: principal points that vary more come from crops of larger images
+_LONGEST_SIDE_PX = 1280  # of what is rendered for photographs, whose full size no detector takes
+_FILM_DIAGONAL_MM = math.hypot(36, 24)
+_DATASET_FILES = ("scene_gt*.json", "capture.json")
 
 
 @dataclass(frozen=True)
@@ -37,144 +50,235 @@ class OrientationStatistics:
 
     elevation_deg: tuple[float, float]
     roll_deg: tuple[float, float]
-    up_directions: dict[str, list[Vector]]
-    """By a model's name."""
+    poses: PoseWeights
 
 
 @dataclass(frozen=True)
 class DatasetStatistics:
-    camera: Camera
-    distance_m: tuple[float, float]
+    """What the images do not tell is None."""
+
+    resolution: tuple[int, int]
     brightness: tuple[float, float]
-    lying: OrientationStatistics | None
+    camera: Camera | None = None
+    distance_m: tuple[float, float] | None = None
+    orientation: OrientationStatistics | None = None
+
+
+@dataclass(frozen=True)
+class _MatchedModel:
+    """A model of the recipe, in the frame that the dataset's poses refer to."""
+
+    up: Floats
+    centre_m: Floats
+    stable: StablePoses
 
 
 def measure_dataset(real: Path, models: Sequence[ModelSource], blender: Path | None) -> DatasetStatistics:
-    """Measures images from all over the dataset. Its objects are matched with `models` by their BOP ids."""
-    dataset = open_dataset(real)
-    places = np.unique(np.linspace(0, len(dataset) - 1, min(len(dataset), _MOST_IMAGES)).astype(int))
-    images = [dataset[int(place)].without_distractors() for place in places]
-    images = [image for image in images if image.instances]
+    """Measures a dataset, whose objects are matched with `models` by their BOP ids, or bare photographs."""
+    if not any(any(real.glob("*/" * depth + name)) for depth in range(4) for name in _DATASET_FILES):
+        return _measure_photographs(real)
+    dataset = open_all_splits(real)
+    images = [dataset[index].without_distractors() for index in _spread(range(len(dataset)))]
     if not images:
-        raise InputError(real, "it has no image with a posed object", "Give " + flag("like") + " a BOP scene")
+        raise InputError(real, "it has no image", "Give " + flag("like") + " photographs, or a BOP scene")
     # Of several sensors, the one with most images. Its intrinsics may differ from image to image.
     ((sensor, _),) = Counter((image.sensor, image.size) for image in images).most_common(1)
     images = [image for image in images if (image.sensor, image.size) == sensor]
-    K = np.median([image.camera.K for image in images], axis=0)
+    camera = _camera(images, dataset if isinstance(dataset, BopDataset) else None)
+    brightness = _brightness([image.require_rgb_file() for image in images])
+    images = [image for image in images if image.instances]
+    if not images:
+        _warn_of_no_labels(real)
+        return DatasetStatistics(sensor[1], brightness, camera)
 
-    by_id = {model.obj_id: model for model in models if model.obj_id is not None}
-    known = _known_bodies(images, by_id, real, blender)
-    distances_m = [np.mean([_distance_m(one, known) for one in image.instances]) for image in images]
-    lying = _lying(images, known, by_id)
-    if lying is None:
+    matched = _matched_models(images, models, real, blender)
+    distances_m = [np.mean([_distance_m(one, matched) for one in image.instances]) for image in images]
+    orientation = _orientation(images, matched)
+    if orientation is None:
         _warn(
             real,
             "most of its images do not show two or more of the models at rest on one surface, so the"
             " elevation, the roll and which way up the objects lie stay as the recipe has them",
         )
-    # Each image is read by itself: one that kept its pixels would hold them until the end.
-    brightness = [mean_brightness(read_rgb(image.require_rgb_file())) for image in images]
-    camera = Camera.from_matrix(K, *images[0].size, images[0].camera.lens)
-    return DatasetStatistics(camera, recipe_range(distances_m), recipe_range(brightness), lying)
+    return DatasetStatistics(sensor[1], brightness, camera, recipe_range(distances_m), orientation)
 
 
-def match_dataset(recipe: Recipe, statistics: DatasetStatistics) -> None:
+def _spread(items: Sequence[T]) -> list[T]:
+    """As many as are measured, from all over."""
+    places = np.linspace(0, len(items) - 1, min(len(items), _MOST_IMAGES)).astype(int)
+    return [items[place] for place in places.tolist()]
+
+
+def _brightness(files: Sequence[Path]) -> tuple[float, float]:
+    return recipe_range([mean_brightness(read_rgb(file)) for file in files])
+
+
+def _measure_photographs(real: Path) -> DatasetStatistics:
+    files = files_in(real, PHOTO_SUFFIXES, deep=True) if real.exists() else []
+    files = _spread([file for file in files if file.parent.name == "rgb"] or files)  # without depth and masks
+    if not files:
+        raise InputError(
+            real, "it holds no photograph", "Give " + flag("like") + " photographs, or a BOP scene"
+        )
+    sizes = [image_size(file) for file in files]
+    ((size, _),) = Counter(sizes).most_common(1)
+    shrink = min(1.0, _LONGEST_SIDE_PX / max(size))
+    width, height = round(size[0] * shrink), round(size[1] * shrink)
+    lengths_mm = [_focal_length_35mm(file) for file, own in zip(files, sizes, strict=True) if own == size]
+    camera = None
+    if all(lengths_mm):
+        focal_px = round(float(np.median(lengths_mm)) * math.hypot(width, height) / _FILM_DIAGONAL_MM, 1)
+        camera = Camera(focal_px, focal_px, (width - 1) / 2, (height - 1) / 2, width, height)
+    _warn_of_no_labels(real)
+    return DatasetStatistics((width, height), _brightness(files), camera)
+
+
+def _focal_length_35mm(file: Path) -> float:
+    """0 if the photograph's EXIF data has none."""
+    with PIL.Image.open(file) as photograph:
+        length_mm = photograph.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
+    return length_mm if isinstance(length_mm, int) else 0
+
+
+def _warn_of_no_labels(real: Path) -> None:
+    _warn(
+        real,
+        "its images have no poses, so only their size, lens and brightness are taken."
+        f" Say how far away the objects are with {flag('distance')}",
+    )
+
+
+def _camera(images: Sequence[Image], bop: BopDataset | None) -> Camera:
+    first = images[0]
+    matrices = np.array([image.camera.K for image in images])
+    K = np.median(matrices, axis=0)
+    if np.ptp(matrices[:, :2, 2], axis=0).max() > _CROPPED_SPREAD * first.camera.width:
+        K[:2, 2] = (np.array(first.size) - 1) / 2
+    elif bop:
+        sequence = next(
+            one for one in bop.sequences if (one.scene, one.sensor) == (first.scene, first.sensor)
+        )
+        if resized := resize_evidence(sequence.reader().scene, first.image_id):
+            raise InputError(
+                first.require_rgb_file(),
+                f"it seems resized by {resized.scale[0]:.3g} without its cam_K: {resized.evidence}",
+                "Run `groundtrace check` on the dataset, which says how to repair that",
+            )
+    return Camera.from_matrix(K, *first.size, first.camera.lens)
+
+
+def _matched_models(
+    images: Sequence[Image], models: Sequence[ModelSource], real: Path, blender: Path | None
+) -> dict[int | None, _MatchedModel]:
+    """By BOP id, after checking that the dataset means the same model by it."""
+    shown = {one.obj_id: one for image in images for one in image.instances}
+    matched: dict[int | None, _MatchedModel] = {}
+    for model in models:
+        if model.obj_id is None or model.obj_id not in shown:
+            continue
+        box = shown[model.obj_id].model_box_m
+        if box is not None and abs(box.diagonal / model.diameter_m - 1) > _SAME_SIZE:
+            raise InputError(
+                real,
+                f"its object {model.obj_id} is {box.diagonal:.3g} m across, and `{model.name}`, which has"
+                f" that id in the recipe, is {model.diameter_m:.3g} m",
+                "Give " + flag("models") + " this dataset's models, or give the recipe's classes its ids",
+            )
+        if box is None and np.linalg.norm(model.centre_m) > FAR_ORIGIN * model.diameter_m:
+            raise InputError(
+                real,
+                f"`{model.name}` lies far from its origin, and the dataset has no model that shows whether"
+                " its poses refer to that origin or to the centre",
+                "Put its `models` folder beside its splits",
+            )
+        centre_m = np.array(model.centre_m) if box is None else box.centre
+        vertices_m = read_model(Path(model.path), body=model.body, blender=blender).vertices * model.to_metres
+        stable = stable_poses(vertices_m + centre_m - model.centre_m)
+        matched[model.obj_id] = _MatchedModel(np.eye(3)["xyz".index(model.up)], centre_m, stable)
+    return matched
+
+
+def _distance_m(instance: Instance, matched: dict[int | None, _MatchedModel]) -> float:
+    """To the centre of the model, wherever it has its origin."""
+    centre_m = np.zeros(3)
+    if instance.obj_id in matched:
+        centre_m = matched[instance.obj_id].centre_m
+    elif instance.model_box_m is not None:
+        centre_m = instance.model_box_m.centre
+    return float(np.linalg.norm(transform(instance.camera_from_model, centre_m)))
+
+
+def _orientation(
+    images: Sequence[Image], matched: dict[int | None, _MatchedModel]
+) -> OrientationStatistics | None:
+    camera_ups = []
+    kinds: Counter[str] = Counter()
+    for image in images:
+        posed = [
+            (matched[one.obj_id], one.camera_from_model) for one in image.instances if one.obj_id in matched
+        ]
+        up = common_up([(model.stable, camera_from_model) for model, camera_from_model in posed])
+        if up is not None:
+            camera_ups.append(up)
+            kinds.update(
+                _pose_kind(model, up @ camera_from_model[:3, :3]) for model, camera_from_model in posed
+            )
+    if len(camera_ups) < len(images) / 2:
+        return None
+    shares = {kind: round(number / kinds.total(), 1) for kind, number in kinds.items()}
+    elevations_deg, rolls_deg = camera_angles_deg(camera_ups)
+    return OrientationStatistics(recipe_range(elevations_deg), recipe_range(rolls_deg), PoseWeights(**shares))
+
+
+def _pose_kind(model: _MatchedModel, up_in_model: Floats) -> str:
+    if up_in_model @ model.up > _SAME_UP:
+        return "upright"
+    return "stable" if (model.stable.ups @ up_in_model).max() > _SAME_UP else "tumbled"
+
+
+def match_dataset(recipe: Recipe, statistics: DatasetStatistics, *, keeps_optics: bool) -> None:
     """Changes the recipe's camera, its response, its camera zones and the poses of its classes."""
-    camera = statistics.camera
-    zones = [_zone_alike(zone, statistics) for zone in recipe.camera.zones]
-    response = replace(
-        recipe.camera.response or ResponseRanges(), brightness=statistics.brightness, exposure_ev=0.0
+    if not keeps_optics:
+        recipe.camera = _with_optics(recipe.camera, statistics)
+    section = recipe.camera
+    section.response = structs.replace(
+        section.response or ResponseRanges(), brightness=statistics.brightness, exposure_ev=0.0
     )
-    recipe.camera = replace(
-        recipe.camera,
-        resolution=(camera.width, camera.height),
-        intrinsics=Intrinsics(fx=camera.fx, fy=camera.fy, cx=camera.cx, cy=camera.cy),
-        fov_deg=None,
-        file=None,
-        distortion=camera.lens and list(camera.lens.coefficients),
-        distortion_model=camera.lens and camera.lens.model,
-        rig=[],
-        zones=zones,
-        response=response,
-    )
-    if statistics.lying is None:
+    section.distance_m = section.distance_m or statistics.distance_m
+    orientation = statistics.orientation
+    if orientation is None:
         return
+    for camera_zone in section.zones:
+        camera_zone.elevation_deg = orientation.elevation_deg
+        camera_zone.roll_deg = orientation.roll_deg
     used = {group.zone or recipe.spawn_zones[0].name for group in recipe.classes}
     for zone in (zone for zone in recipe.spawn_zones if zone.name in used):
         if zone.placement == "scatter":
-            zone.poses = PoseWeights(upright=1.0)
+            zone.poses = orientation.poses
+            zone.assume_up = True
         else:
             _warn(
                 flag("like"),
                 f"which way up the objects lie is not taken for the spawn zone `{zone.name}`,"
                 " as that needs `placement: scatter`",
             )
-    for group in recipe.classes:
-        group.up_directions = statistics.lying.up_directions
 
 
-def _zone_alike(zone: CameraZone, statistics: DatasetStatistics) -> CameraZone:
-    zone = replace(zone, distance_m=statistics.distance_m)
-    if statistics.lying is None:
-        return zone
-    return replace(zone, elevation_deg=statistics.lying.elevation_deg, roll_deg=statistics.lying.roll_deg)
-
-
-def _known_bodies(
-    images: Sequence[Image], by_id: dict[int, ModelSource], real: Path, blender: Path | None
-) -> dict[int | None, StablePoses]:
-    """The stable poses of every model, after checking that the dataset means the same model by each id."""
-    shown = {one.obj_id: one for image in images for one in image.instances}
-    known: dict[int | None, StablePoses] = {}
-    for obj_id, model in by_id.items():
-        box = shown[obj_id].model_box_m if obj_id in shown else None
-        if box is not None and abs(box.diagonal / model.diameter_m - 1) > _SAME_SIZE:
-            raise InputError(
-                real,
-                f"its object {obj_id} is {box.diagonal:.3g} m across, and `{model.name}`, which has that id"
-                f" in the recipe, is {model.diameter_m:.3g} m",
-                "Give " + flag("models") + " this dataset's models, or give the recipe's classes its ids",
-            )
-        known[obj_id] = stable_poses(
-            read_model(Path(model.path), body=model.body, blender=blender).vertices * model.to_metres
-        )
-    return known
-
-
-def _distance_m(instance: Instance, known: dict[int | None, StablePoses]) -> float:
-    """To the middle of the model, wherever it has its origin."""
-    middle = np.zeros(3)
-    if instance.obj_id in known:
-        middle = known[instance.obj_id].corners.mean(axis=0)
-    return float(np.linalg.norm(transform(instance.camera_from_model, middle)))
-
-
-def _lying(
-    images: Sequence[Image], known: dict[int | None, StablePoses], by_id: dict[int, ModelSource]
-) -> OrientationStatistics | None:
-    camera_ups = []
-    model_ups: dict[int | None, list[Floats]] = defaultdict(list)
-    for image in images:
-        instances = [one for one in image.instances if one.obj_id in known]
-        up = common_up([(known[one.obj_id], one.camera_from_model) for one in instances])
-        if up is None:
-            continue
-        camera_ups.append(up)
-        for one in instances:
-            model_ups[one.obj_id].append(one.camera_from_model[:3, :3].T @ up)
-    if len(camera_ups) < len(images) / 2:
-        return None
-
-    up_directions = {}
-    rng = np.random.default_rng(0)
-    for obj_id, model in by_id.items():
-        if obj_id in model_ups:
-            ups = rng.permutation(np.array(model_ups[obj_id]))[:_UPS_PER_MODEL]
-        else:  # the dataset does not show it
-            ups = rng.choice(known[obj_id].ups, _UPS_PER_MODEL, p=known[obj_id].chances)
-        up_directions[model.name] = [(x, y, z) for x, y, z in (ups.round(2) + 0.0).tolist()]
-    elevations_deg, rolls_deg = camera_angles_deg(camera_ups)
-    return OrientationStatistics(recipe_range(elevations_deg), recipe_range(rolls_deg), up_directions)
+def _with_optics(section: CameraSection, statistics: DatasetStatistics) -> CameraSection:
+    camera = statistics.camera
+    if camera is None:  # a calibration is for one size, which it keeps
+        return structs.replace(section, resolution=statistics.resolution) if section.fov_deg else section
+    return structs.replace(
+        section,
+        resolution=statistics.resolution,
+        intrinsics=Intrinsics(fx=camera.fx, fy=camera.fy, cx=camera.cx, cy=camera.cy),
+        fov_deg=None,
+        file=None,
+        zoom=1.0,
+        distortion=camera.lens and list(camera.lens.coefficients),
+        distortion_model=camera.lens and camera.lens.model,
+        rig=[],
+    )
 
 
 def _warn(where: object, text: str) -> None:

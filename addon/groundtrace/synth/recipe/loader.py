@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from PIL import ImageColor
 
 from ...bundled_files import RECIPES
 from ...core.errors import InputError
@@ -20,15 +21,18 @@ from .schema import FORMAT_VERSION, QUALITIES, Recipe
 REMEDY = "Correct the recipe; docs/recipes.md lists every key"
 _MAX_BYTES = 1_000_000
 _MAX_NODES = 200_000
-_PATH_KEYS = {"environment": ("blend", "hdris", "textures"), "camera": ("file",)}
-_NAME_KEYS = {"name", "zone", "surfaces", "inside", "models", "model", "hdris", "textures"}
+_PATH_KEYS = {"environment": ("blend", "hdris", "textures", "backgrounds"), "camera": ("file",)}
+_NAME_KEYS = {"name", "zone", "surfaces", "inside", "models", "model", "like", *_PATH_KEYS["environment"]}
 _LENS_KEYS = {"fov_deg", "intrinsics", "file", "rig"}
 _CHOICE_KEYS = {
-    "collision", "colors", "denoiser", "engine", "kind", "kinds", "motion", "order", "pattern", "placement",
-    "quality", "recentre", "redraw", "shape", "side", "symmetries", "type", "units", "up", "when_full",
-    "zone_order",
+    "around", "collision", "colors", "denoiser", "engine", "kind", "kinds", "motion", "order", "pattern",
+    "placement", "quality", "recentre", "redraw", "shape", "side", "symmetries", "type", "units", "up",
+    "when_full", "zone_order",
 }  # fmt: skip
-_SWITCH_KEYS = {"blender_hdris", "denoise", "grey", "level_hdris", "recentre", "texture"}
+_SWITCH_KEYS = {
+    "assume_up", "blender_hdris", "brushed", "denoise", "grey", "grow", "level_hdris", "randomize_materials",
+    "recentre", "texture",
+}  # fmt: skip
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 _BLANK = object()
 """The value of `key:` with nothing after it. Unlike `null`, it keeps what `extends` gave."""
@@ -36,6 +40,10 @@ _BLANK = object()
 _SECTIONS = ("spawn_zones", "environment", "camera", "qa")
 _LENGTHS = ("center", "size", "target", "target_size")  # and every key that ends in _m
 _DIGITS = 4
+
+
+class _UnknownColorError(Exception):
+    pass
 
 
 class _Loader(yaml.SafeLoader):
@@ -152,6 +160,9 @@ def _parse(path: Path) -> dict[str, Any]:
         raise InputError(
             path, f"{place}{error.problem}", "Correct the YAML, and indent with spaces"
         ) from None
+    except _UnknownColorError as error:
+        remedy = "Give a CSS name such as `navy`, or [red, green, blue] from 0 to 1"
+        raise InputError(path, f"colors: `{error}` is no colour", remedy) from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise InputError(path, "it is not YAML, or it expands without bounds", "Check the file") from None
     if not isinstance(content, dict):
@@ -172,7 +183,15 @@ def _plain(value: Any, budget: list[int]) -> Any:
 
 
 def _normalised(key: Any, value: Any) -> Any:
-    """A choice in lower case, and a switch's `yes` or `off` as what it means."""
+    """A choice in lower case, and a switch's `yes` or `off`, a named colour or a preset as what it means."""
+    if key == "material" and isinstance(value, str | list):
+        return {"preset": _normalised("preset", value)}
+    if key == "preset" and isinstance(value, str):
+        return [name.strip() for name in value.split(",")]
+    if key == "colors" and isinstance(value, str) and value.strip().lower() != "random":
+        value = [value]
+    if key == "colors" and isinstance(value, list):
+        return [_color(item) if isinstance(item, str) else item for item in value]
     if key in _CHOICE_KEYS and isinstance(value, list):
         return [_normalised(key, item) for item in value]
     if key in _CHOICE_KEYS and isinstance(value, str):
@@ -182,6 +201,21 @@ def _normalised(key: Any, value: Any) -> Any:
     return value
 
 
+def named_color(name: str) -> tuple[float, ...] | None:
+    """The sRGB colour, from 0 to 1, of a CSS name such as `navy`, or of `#336699`."""
+    try:
+        return tuple(round(value / 255, 4) for value in ImageColor.getrgb(name.replace(" ", ""))[:3])
+    except ValueError:
+        return None
+
+
+def _color(name: str) -> tuple[float, ...]:
+    color = named_color(name)
+    if color is None:
+        raise _UnknownColorError(name)
+    return color
+
+
 def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
     def anchored(value: Any) -> Any:
         if isinstance(value, list):
@@ -189,6 +223,7 @@ def _anchor_paths(content: dict[str, Any], folder: Path) -> None:
         return str(folder / expand_home(value.replace("\\", "/"))) if isinstance(value, str) else value
 
     places = [(content.get(section), key) for section, keys in _PATH_KEYS.items() for key in keys]
+    places.append((content, "like"))
     places += [(clip.get("target"), "model")] if isinstance(clip := content.get("clip"), dict) else []
     for groups in (content.get("classes"), content.get("distractors")):
         places += [(group, "models") for group in groups] if isinstance(groups, list) else []
@@ -206,7 +241,7 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Mappings merge key by key; a list replaces a list. One way of giving the lens replaces another."""
     merged = dict(base)
     if any(changes.get(key) is not None for key in _LENS_KEYS):
-        merged = {key: value for key, value in base.items() if key not in _LENS_KEYS}
+        merged = {key: value for key, value in base.items() if key not in _LENS_KEYS | {"zoom"}}
     if changes.get("file") is not None or changes.get("rig"):
         for key in ("resolution", "distortion", "distortion_model"):
             merged.pop(key, None)

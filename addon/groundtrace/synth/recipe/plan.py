@@ -7,8 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...core.camera import Camera, RigSensor
 from ...core.errors import InputError
@@ -19,7 +20,7 @@ from ...datasets.dump.records import RIG_FORMAT_VERSION, Capture, Class, Identit
 from ...io.files import content_sha256, file_sha256
 from ...io.mesh.linked_files import readable
 from ...io.records import convert
-from .assets import ModelSource, TextureSet, existing, hdris_in, textures_in
+from .assets import ModelSource, TextureSet, backgrounds_in, existing, hdris_in, textures_in
 from .bins import check_bin_names, check_bins, find_prop_files
 from .cameras import resolve_cameras
 from .classes import check_fit, check_sizes, check_up_directions, entries_of, find_models, spawn_groups
@@ -27,7 +28,9 @@ from .configuration import SpawnGroup, other_keys, stored_form
 from .dataset_statistics import match_dataset, measure_dataset
 from .hook_file import HookFile, read_hook
 from .loader import REMEDY, find_recipe, names_seed, read_recipe
+from .materials import check_presets, entry_material
 from .model_setup import mesh_reader, prepare_models
+from .scene_variation import sample_layout, with_distances, with_layout, with_some_props, zoomed
 from .schema import (
     Engine,
     Frames,
@@ -41,7 +44,7 @@ from .schema import (
     Side,
     bounds,
 )
-from .size_bands import SizeBand, band_turns, size_bands
+from .size_bands import SizeBand, band_turns, median_size_m, size_bands
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,10 +67,20 @@ class Overrides(Options):
     engine: Engine | None = option(None, "cycles traces paths; raster draws with OpenGL, many times as fast")
     samples: int | None = option(None, "samples a pixel; the raster engine takes 1 or 4", at_least=1)
     quality: Quality | None = option(None, "fast is enough to train on; fine is for people to look at")
+    material: str | None = option(
+        None, "what the models are made of, such as aluminium, brass or black-plastic", metavar="NAME"
+    )
+    distance: tuple[float, float] | None = option(
+        None, "from the camera to the objects, in metres", metavar="NEAR:FAR", separator=":"
+    )
+    camera: str | PathLike[str] | None = option(None, "your camera's calibration", metavar="FILE")
+    backgrounds: str | PathLike[str] | None = option(
+        None, "photographs to show behind and under the objects, which must not be in them", metavar="DIR"
+    )
     like: str | PathLike[str] | None = option(
         None,
-        "a real BOP dataset, whose camera, viewpoints, exposure and ways up are taken",
-        metavar="DATASET",
+        "real photographs or a BOP dataset, whose camera, light and viewpoints are taken",
+        metavar="PATH",
     )
     hook: str | PathLike[str] | None = option(
         None, "a Python file whose on_scene and on_view are called inside Blender", metavar="FILE.py"
@@ -79,6 +92,7 @@ class BandPlan(Struct):
 
     recipe: Recipe
     groups: list[SpawnGroup]
+    model_size_m: float
 
 
 class Plan(Struct, kw_only=True):
@@ -88,12 +102,15 @@ class Plan(Struct, kw_only=True):
     """Of a rig, the first sensor's."""
     rig: list[RigSensor] = []
     models: list[ModelSource]
+    """In a clip, the last is the target."""
     groups: list[SpawnGroup]
     blend: str | None
     hdris: list[str]
     textures: list[TextureSet]
+    backgrounds: list[str] = []
     environment_sha256: str
-    """In a clip, the last of `models` is the target."""
+    model_size_m: float
+    """The median diagonal of the labelled models."""
     hook: HookFile | None = None
     bands: list[BandPlan] = []
     """Empty, unless the recipe fits itself to models whose sizes are too far apart for one scene."""
@@ -103,16 +120,44 @@ class Plan(Struct, kw_only=True):
     """False if neither the recipe nor the options name a seed. It is then 0, until `with_seed` sets it."""
 
     def with_seed(self, seed: int) -> "Plan":
-        replace = msgspec.structs.replace
         bands = [replace(band, recipe=replace(band.recipe, seed=seed)) for band in self.bands]
         return replace(self, recipe=replace(self.recipe, seed=seed), bands=bands, has_seed=True)
 
     def for_scene(self, number: int) -> "Plan":
-        """The plan that this scene is built from."""
-        if not self.bands:
-            return self
-        band = self.bands[self.band_turns[number % len(self.band_turns)]]
-        return msgspec.structs.replace(self, recipe=band.recipe, groups=band.groups)
+        """The plan that this scene is built from: that of its size band, with its own layout and lens."""
+        band = BandPlan(self.recipe, self.groups, self.model_size_m)
+        if self.bands:
+            band = self.bands[self.band_turns[number % len(self.band_turns)]]
+        recipe, groups = band.recipe, band.groups
+        rng = np.random.default_rng([recipe.seed, number])
+        if recipe.layouts:
+            # Even the shortest run shows every model.
+            is_first = number < max(1, len(self.bands))
+            layout = recipe.layouts[0] if is_first else sample_layout(recipe.layouts, rng)
+            recipe, groups = with_layout(recipe, groups, list(map(self.is_labelled, groups)), layout)
+        camera = zoomed(self.camera, recipe.camera.zoom, rng)
+        recipe = with_distances(with_some_props(recipe, rng), camera, band.model_size_m)
+        return replace(self, recipe=recipe, groups=groups, camera=camera, model_size_m=band.model_size_m)
+
+    def is_labelled(self, group: SpawnGroup) -> bool:
+        return self.models[group.models[0]].label is not None
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the recipe was read."""
+        if not self.recipe.randomize_materials:
+            return []
+        unset = [
+            group for group in self.groups if group.material.colors is None and not group.material.preset
+        ]
+        models = [self.models[index] for group in unset for index in group.models]
+        colorless = sum(not model.has_color for model in models)
+        if not colorless:
+            return []
+        return [
+            f"{colorless:,} of the {len(self.models):,} models have no colour, so each instance gets a random"
+            f" material. If you know what they are made of, say so with {flag('material')}"
+        ]
 
     @property
     def frames_per_scene(self) -> int:
@@ -124,9 +169,10 @@ class Plan(Struct, kw_only=True):
 
     @property
     def requires_targets(self) -> bool:
-        """Whether every scene is meant to have a labelled instance."""
-        labelled = [group for group in self.groups if self.models[group.models[0]].label is not None]
-        return bool(self.recipe.clip) or any(group.count[0] for group in labelled)
+        """Whether the run is meant to have a labelled instance."""
+        return bool(self.recipe.clip) or any(
+            group.count[0] for group in self.groups if self.is_labelled(group)
+        )
 
     @property
     def is_rasterized(self) -> bool:
@@ -200,14 +246,14 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
         check_fit(models)
         found = size_bands(models)
         recipes = [_overridden(path, overrides, band.size_m) for band in found]
-    if recipe.clip and recipe.camera.zone_order != "random":
-        raise InputError(path, "camera.zone_order: a clip has views in place of zones", REMEDY)
-    if overrides.like is not None:
-        if recipe.clip:
-            raise InputError(flag("like"), "a clip has cameras of its own", "Leave it out")
-        statistics = measure_dataset(Path(overrides.like), models, blender)
+    if recipe.clip:
+        _check_clip(recipe, path)
+    if recipe.like is not None:
+        statistics = measure_dataset(Path(recipe.like), models, blender)
         for fitted in recipes:
-            match_dataset(fitted, statistics)
+            match_dataset(fitted, statistics, keeps_optics=overrides.camera is not None)
+    for fitted in recipes:
+        _settle_shorthands(fitted)
 
     recipe = recipes[0]
     groups = spawn_groups(recipe, models, members)
@@ -216,7 +262,7 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
         for fitted, band in zip(recipes, found, strict=True):
             bands.append(_band_plan(fitted, band, models, members))
     else:
-        check_sizes(recipe, models, groups)
+        check_sizes(recipe, models, members)
     targets = sum(bounds(group.count)[1] for group in recipe.classes)
     if not targets and not recipe.clip:  # a run of negatives
         recipe.qa.min_visible_targets = 0
@@ -236,11 +282,14 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
     blend = _blend_file(environment.blend, path) if environment.blend else None
     hdris, textures = hdris_in(environment.hdris, path), textures_in(environment.textures, path)
     files = [blend, *hdris, *(Path(f) for t in textures for f in (t.color, t.roughness, t.normal) if f)]
+    backgrounds = backgrounds_in(environment.backgrounds, path)
+    files += backgrounds
     for fitted in recipes:
         files += find_prop_files(fitted, path)
 
     mesh_of = mesh_reader(blender)
-    for planned in bands or [BandPlan(recipe, groups)]:
+    model_size_m = median_size_m([model for model in models if model.label is not None])
+    for planned in bands or [BandPlan(recipe, groups, model_size_m)]:
         check_bins(planned.recipe, models, planned.groups, mesh_of, path)
     prepare_models(models, groups, recipe.recentre, mesh_of)
     return Plan(
@@ -253,6 +302,8 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
         blend=str(blend) if blend else None,
         hdris=[str(file) for file in hdris],
         textures=textures,
+        backgrounds=[str(file) for file in backgrounds],
+        model_size_m=model_size_m,
         environment_sha256=content_sha256([file_sha256(file) for file in files if file]),
         hook=None if overrides.hook is None else read_hook(Path(overrides.hook)),
         bands=bands,
@@ -273,7 +324,7 @@ def _overridden(path: Path, overrides: Overrides, model_size_m: float | None) ->
         changes.setdefault("render", {})["quality"] = overrides.quality
     if overrides.engine is not None:
         changes.setdefault("render", {})["engine"] = overrides.engine
-    recipe = read_recipe(path, changes, model_size_m)
+    recipe = read_recipe(path, changes | _described_scene(overrides), model_size_m)
     if recipe.render.engine == "raster" and overrides.samples not in (None, 1, 4):
         raise InputError(
             flag("samples"), "the raster engine takes 1 or 4 samples a pixel", "Give one of those"
@@ -286,6 +337,13 @@ def _overridden(path: Path, overrides: Overrides, model_size_m: float | None) ->
         recipe.classes = [_replacement(recipe, Path(overrides.models), overrides.units)]
     elif overrides.units is not None:
         raise InputError("--units", "it describes --models, which was not given", "Set `units` in the recipe")
+    if overrides.material is not None:
+        recipe.material = Material(preset=[name.strip() for name in overrides.material.split(",")])
+        for group in recipe.classes:
+            group.material = Material()
+    check_presets(recipe, path if overrides.material is None else flag("material"))
+    for group in recipe.classes + recipe.distractors:
+        group.material = entry_material(recipe, group.material)
     return recipe
 
 
@@ -304,14 +362,73 @@ def _fit_to_images(recipe: Recipe, images: int, overrides: Overrides) -> None:
     )
 
 
+def _described_scene(overrides: Overrides) -> dict[str, Any]:
+    """The recipe's keys for what the options say about the real camera and its surroundings."""
+
+    def absolute(name: str) -> str:
+        path = Path(getattr(overrides, name))
+        if not path.exists():
+            raise InputError(path, "there is no such file or folder", f"Check the path after {flag(name)}")
+        return str(path.absolute())
+
+    changes: dict[str, Any] = {}
+    camera: dict[str, Any] = {}
+    if overrides.distance is not None:
+        near_m, far_m = overrides.distance
+        if not 0 < near_m <= far_m:
+            raise InputError(
+                flag("distance"), f"{near_m:g}:{far_m:g} is no range", "Give metres, as in 0.4:0.9"
+            )
+        camera["distance_m"] = [near_m, far_m]
+    if overrides.camera is not None:
+        camera["file"] = absolute("camera")
+    if camera:
+        changes["camera"] = camera
+    if overrides.backgrounds is not None:
+        changes["environment"] = {"backgrounds": absolute("backgrounds")}
+    if overrides.like is not None:
+        changes["like"] = absolute("like")
+    return changes
+
+
+def _settle_shorthands(recipe: Recipe) -> None:
+    """Clears the keys that only stand for others, so that a run stores what they came to."""
+    if recipe.camera.distance_m is not None:
+        for zone in recipe.camera.zones:
+            if zone.world_from_camera:
+                cause = f"the camera zone `{zone.name}` is fixed, so it takes no distance"
+                raise InputError(
+                    "camera.distance_m", cause, f"Leave out {flag('distance')} and {flag('like')}"
+                )
+            zone.distance_m, zone.object_size = recipe.camera.distance_m, None
+    recipe.camera.distance_m = None
+    recipe.like = None
+
+
+def _check_clip(recipe: Recipe, path: Path) -> None:
+    camera = recipe.camera
+    given = {
+        "camera.zone_order": camera.zone_order != "random",
+        "camera.distance_m": camera.distance_m is not None,
+        "camera.zoom": camera.zoom != 1,
+        "like": recipe.like is not None,
+    }
+    for key in (key for key, is_given in given.items() if is_given):
+        raise InputError(
+            path, f"{key}: a clip has views in place of zones", "Leave out that key, or its flag"
+        )
+
+
 def _band_plan(
     recipe: Recipe, band: SizeBand, models: list[ModelSource], members: list[list[int]]
 ) -> BandPlan:
     shown = [[index for index in entry if index in band.models] for entry in members]
+    labelled = [[index for index in entry if models[index].label is not None] for entry in shown]
+    check_sizes(recipe, models, labelled)
     groups = spawn_groups(recipe, models, shown)
     most = sum(group.count[1] for group in groups[: len(recipe.classes)] if group.models)
     recipe.qa.min_visible_targets = min(recipe.qa.min_visible_targets, most)
-    return BandPlan(recipe, [group for group in groups if group.models])
+    return BandPlan(recipe, [group for group in groups if group.models], band.size_m)
 
 
 def _replacement(recipe: Recipe, models: Path, units: Unit | None) -> Group:
@@ -322,7 +439,9 @@ def _replacement(recipe: Recipe, models: Path, units: Unit | None) -> Group:
     first = recipe.classes[0]
     material = Material(roughness=(0.3, 0.8))
     if recipe.fit_m is not None:  # it was written for any models, and so was its material
-        material = msgspec.structs.replace(first.material, colors=None)
+        material = replace(first.material, colors=None, wear=None, brushed=False)
+    if recipe.material != Material():
+        material = Material()
     return Group(
         models=str(models.absolute()),
         units=units,
@@ -350,10 +469,16 @@ def _check_names(recipe: Recipe, path: Path) -> None:
     if not recipe.camera.zones and not recipe.clip:
         raise InputError(path, "camera.zones: at least one zone is needed", REMEDY)
     for index, prop in enumerate(environment.props):
+        if prop.chance < 1 and any(zone.inside == prop.name for zone in recipe.spawn_zones):
+            raise InputError(path, f"environment.props[{index}].chance: a bin is in every scene", REMEDY)
         if "textures" in prop.surface.pattern and not environment.textures:
             raise InputError(
                 path, f"environment.props[{index}].surface: `textures` needs environment.textures", REMEDY
             )
+    if environment.backgrounds and not environment.props:
+        raise InputError(
+            path, "environment.backgrounds: there is no prop to show them", "Add environment.props"
+        )
     if recipe.clip and environment.redraw == "view":
         raise InputError(path, "environment.redraw: a clip would flicker with `view`", REMEDY)
     zone_names = [zone.name for zone in recipe.spawn_zones]

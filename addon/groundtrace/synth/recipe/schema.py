@@ -31,7 +31,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Fov = Annotated[float, Meta(ge=1, le=170)]
 Elevation = Annotated[float, Meta(ge=-90, le=90)]
 Kelvin = Annotated[float, Meta(ge=1500, le=15_000)]
-ThingKind = Literal["carton", "vessel", "gadget", "lump", "cable", "frame", "panel"]
+ClutterKind = Literal["carton", "vessel", "gadget", "lump", "cable", "frame", "panel"]
 Pattern = Literal["plain", "wood", "concrete", "soil", "tiles", "textures", "collage"]
 Recentre = bool | Literal["far"]
 Tolerance = Annotated[float, Meta(ge=TOLERANCE_RANGE[0], le=TOLERANCE_RANGE[1])]
@@ -104,6 +104,16 @@ class Material(Section, kw_only=True):
     transmission: ShareRange | None = None
     color_error: Share = 0.0
     """How far the model's colours may be from the real object's, as those of a scan are."""
+    preset: list[Name] = []
+    """Named materials to sample from. The other keys override them."""
+    wear: ShareRange | None = None
+    """How strongly stains and scratches show."""
+    brushed: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.wear is not None or self.brushed) and self.colors is None and not self.preset:
+            raise ValueError("`wear` and `brushed` go with `colors` or `preset`")
 
 
 class Symmetry(Section, kw_only=True):
@@ -180,6 +190,12 @@ class SpawnZone(Section, kw_only=True):
     """The bin that this zone fills."""
     when_full: Literal["error", "warn"] = "error"
     collision: Literal["hull", "concave"] | None = None
+    grow: bool = False
+    """Whether it widens when it is crowded, so that every instance finds a place."""
+    heaped: Share = 0.0
+    """The share of the instances that are dropped onto the others."""
+    assume_up: bool = True
+    """If not, only a BOP model or one with `up` stands upright, and the others take a stable pose."""
 
     @property
     def is_concave(self) -> bool:
@@ -187,8 +203,9 @@ class SpawnZone(Section, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.placement != "scatter" and self.poses != PoseWeights(stable=1.0):
-            raise ValueError("`poses` goes with `placement: scatter`")
+        scatters = self.poses != PoseWeights(stable=1.0) or self.grow or self.heaped or not self.assume_up
+        if self.placement != "scatter" and scatters:
+            raise ValueError("`poses`, `grow`, `heaped` and `assume_up` go with `placement: scatter`")
         if self.placement == "scatter" and self.max_overlap:
             raise ValueError("`max_overlap` goes with `placement: seat`")
         if self.placement != "physics" and (self.inside or self.collision):
@@ -219,6 +236,8 @@ class Prop(Section, kw_only=True):
     model: str | None = None
     units: Unit | None = None
     up: Literal["x", "y", "z"] | None = None
+    chance: Share = 1.0
+    """Of being in a scene."""
 
     def __post_init__(self) -> None:
         if self.shape == "mesh":
@@ -254,7 +273,9 @@ class Clutter(Section, kw_only=True):
     count: CountRange
     size_m: PositiveRange
     glowing: Share = 0.0
-    kinds: Annotated[list[ThingKind], Meta(min_length=1)] | None = None
+    kinds: Annotated[list[ClutterKind], Meta(min_length=1)] | None = None
+    alike: Share = 0.0
+    """The share that takes the material of one of the classes, where that replaces the model's colours."""
 
 
 class Environment(Section, kw_only=True):
@@ -263,6 +284,8 @@ class Environment(Section, kw_only=True):
     lights: list[Light] = []
     hdris: str | None = None
     textures: str | None = None
+    backgrounds: str | None = None
+    """A folder of photographs, which the props and the printed clutter show."""
     ambient: NotNegativeRange | None = None
     ambient_color: Color = (1.0, 1.0, 1.0)
     blender_hdris: bool = False
@@ -286,11 +309,17 @@ class CameraZone(Section, kw_only=True):
     weight: Positive = 1.0
     aim_among: Count = 0
     """Look at the most central of so many labelled instances, drawn at random, and not at `target`."""
+    object_size: PositiveRange | None = None
+    """In place of `distance_m`: the share of the image's width that a model of the median size spans."""
+    around: Literal["target", "instance"] = "target"
+    """`instance` orbits a random labelled instance, and samples the distance log-uniformly."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.world_from_camera and self.distance_m is None:
-            raise ValueError("give one of `distance_m` and `world_from_camera`")
+        if self.distance_m is not None and self.object_size is not None:
+            raise ValueError("give only one of `distance_m` and `object_size`")
+        if not (self.distance_m or self.object_size or self.world_from_camera):
+            raise ValueError("give one of `distance_m`, `object_size` and `world_from_camera`")
 
 
 class Intrinsics(Section, kw_only=True):
@@ -348,9 +377,15 @@ class CameraSection(Optics, kw_only=True):
     zones: list[CameraZone] = []
     response: ResponseRanges | None = None
     zone_order: Literal["random", "in_turn"] = "random"
+    distance_m: PositiveRange | None = None
+    """Replaces that of every zone."""
+    zoom: PositiveRange = 1.0
+    """A factor of the focal length, sampled for each scene."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.zoom != 1 and self.fov_deg is None:
+            raise ValueError("`zoom` goes with `fov_deg`, as a calibration is for one focal length")
         if self.zone_order == "in_turn" and any(zone.weight != 1 for zone in self.zones):
             raise ValueError("a zone's `weight` goes with `zone_order: random`")
 
@@ -426,6 +461,20 @@ class Clip(Section, kw_only=True):
     min_visible_px: Annotated[int, Meta(ge=1)] = 10
 
 
+class Layout(Section, kw_only=True):
+    """A kind of scene. Its numbers are factors of what the rest of the recipe says."""
+
+    name: Name
+    weight: Positive = 1.0
+    instances: Share = 1.0
+    clutter: Share = 1.0
+    """Also of the distractors."""
+    spread: Positive = 1.0
+    """Of the width of the spawn zones that `grow`."""
+    heaped: Share = 0.0
+    """For those zones."""
+
+
 class Recipe(Section, kw_only=True):
     version: int = FORMAT_VERSION
     extends: str | None = None
@@ -444,4 +493,10 @@ class Recipe(Section, kw_only=True):
     clip: Clip | None = None
     recentre: Recentre = False
     fit_m: Positive | None = None
-    """The size of model that this file's lengths were written for. See `scaling`."""
+    """The size of model that this file's lengths were written for. See `loader.fitted`."""
+    layouts: list[Layout] = []
+    material: Material = field(default_factory=Material)
+    """For every class and distractor. An entry's own keys override it."""
+    randomize_materials: bool = False
+    """Samples what a model's file and its `material` leave open."""
+    like: str | None = None

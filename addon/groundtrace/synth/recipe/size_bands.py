@@ -18,10 +18,15 @@ class SizeBand:
     """Models that are alike in size, and so share scenes."""
 
     size_m: float
-    """The median of the labelled ones, to two digits, which keeps the fitted lengths readable."""
+    """The median of the labelled ones."""
     models: frozenset[int]
     """Indices of the labelled ones, and of the distractors that would not dwarf them."""
     labelled_count: int
+
+
+def median_size_m(models: Sequence[ModelSource]) -> float:
+    """To two digits, which keeps fitted lengths readable, and the same on every processor."""
+    return float(f"{median(model.diameter_m for model in models):.2g}")
 
 
 def size_bands(models: Sequence[ModelSource]) -> list[SizeBand]:
@@ -31,7 +36,7 @@ def size_bands(models: Sequence[ModelSource]) -> list[SizeBand]:
     distractors = [index for index, model in enumerate(models) if model.label is None]
     bands = []
     for part in _cut(sorted(labelled, key=sizes_m.__getitem__), sizes_m):
-        size_m = float(f"{median(sizes_m[index] for index in part):.2g}")
+        size_m = median_size_m([models[index] for index in part])
         fitting = [index for index in distractors if sizes_m[index] <= _WIDEST_SIZE_RATIO * size_m]
         bands.append(SizeBand(size_m, frozenset(part + fitting), len(part)))
     return bands

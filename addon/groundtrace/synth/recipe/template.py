@@ -15,14 +15,12 @@ from ...io.files import write_whole
 from .loader import built_in_names
 from .plan import Overrides, Plan, make_plan
 from .schema import AutoSymmetries
-from .size_bands import size_bands
 
 _COMMENT_COLUMN = 44
 _MODELS_LISTED = 30
 _COMMENTS = {
     "scenes": "raise it, and the same command extends the run",
     "frames": "views of each scene, or a clip's length",
-    "fit_m": "the lengths below suit models of this size, and follow other models",
     "models": "a folder, where each model is a class, or one file",
     "units": "of the files' coordinates",
     "count": "instances in a scene, of all these models together",
@@ -35,6 +33,11 @@ _COMMENTS = {
     "resolution": "width and height; give your camera's",
     "fov_deg": "horizontal; or give intrinsics: {fx, fy, cx, cy}, or a calibration file",
     "zones": "each view draws one of these",
+    "zoom": "times the focal length, for each scene; remove it with your own calibration",
+    "grow": "widens when it is crowded",
+    "assume_up": "false: only a BOP model, or a class with `up`, has a way up",
+    "object_size": "the share of the image's width that a model spans; or give distance_m",
+    "around": "what the camera orbits",
     "target": "the middle of the box that the camera looks into",
     "distance_m": "from that point; it decides how large the objects appear",
     "elevation_deg": "0 is level, and 90 straight down",
@@ -61,6 +64,10 @@ _OWN_CLASSES = """\
 #   - {models: my_models, units: mm, count: 20}
 """
 _CLOSING = """\
+# What the models are made of, and photographs of your workplace that do not show them:
+# material: aluminium
+# environment: {backgrounds: my_photographs}
+#
 # Objects that get no label, and your own pictures for the surfaces and the light:
 # distractors:
 #   - {models: my_distractors, units: mm, count: [0, 6]}
@@ -85,8 +92,6 @@ def write_starter(
     plan = make_plan(built_in.lower(), Overrides(models=models, units=units), blender)
     recipe = plan.recipe
     top = {"extends": built_in.lower(), "scenes": recipe.scenes, "frames": recipe.frames}
-    if recipe.fit_m is not None:
-        top["fit_m"] = size_bands(plan.models)[0].size_m
     classes = _OWN_CLASSES
     if models is not None:
         group = _set_keys(recipe.classes[0]) | {"models": _path_from(out.parent, models)}
@@ -94,11 +99,15 @@ def write_starter(
     render = (
         {"quality": recipe.render.quality} if recipe.render.quality else {"samples": recipe.render.samples}
     )
-    sections = {
+    sections: dict[str, Any] = {
         "spawn_zones": _set_keys(recipe.spawn_zones),
         "camera": _set_keys(recipe.camera),
         "render": render,
     }
+    if plan.bands:  # no one length suits them all, so the zones stay as the built-in recipe fits them
+        del sections["spawn_zones"]
+        if any(zone.distance_m for zone in recipe.camera.zones):
+            del sections["camera"]["zones"]
     parts = [
         _OPENING,
         _yaml(top),

@@ -49,7 +49,11 @@ class GenerateOptions(Overrides):
         images: Sets `scenes` for this many images, rounded up to whole scenes. It counts views for a rig.
         engine: `cycles` traces paths. `raster` draws with OpenGL, many times as fast.
         quality: `fast` is enough to train on, and `fine` is for people to look at.
-        like: A real BOP dataset, whose camera, viewpoints, exposure and ways up are taken.
+        material: A preset for all models, such as `aluminium`, or several with commas between them.
+        distance: The nearest and the farthest distance from the camera to the objects, in metres.
+        camera: A calibration file.
+        backgrounds: A folder of photographs that do not show the objects.
+        like: Real photographs or a BOP dataset, whose camera, light and viewpoints are taken.
         hook: A Python file whose `on_scene` and `on_view` are called inside Blender.
         resolution: Width and height. The horizontal field of view is kept.
         native: Also run BlenderProc's own BOP writer, into `bop_native`.
@@ -98,7 +102,7 @@ def generate(
 
     Args:
         recipe: A YAML file, or the name of a built-in recipe. By default that of the run which is
-            continued, or else `clutter`.
+            continued, or else `general`.
         out: The run's folder. By default `runs/RECIPE-HASH`.
         options: What to change in the recipe, and where to render.
         workers: The number of Blenders, or of processes for the raster engine.
@@ -147,7 +151,7 @@ def run_generate(
     job = _job(plan, run, options, blender, workers)
     remember_recipe(run, plan)
     scenes = range(shard, plan.recipe.scenes, shards)
-    result = GenerateResult(run.root, seed=plan.recipe.seed)
+    result = GenerateResult(run.root, seed=plan.recipe.seed, notes=plan.notes)
     if options.native and not job.toolkit_folder:
         result.notes.append(
             "bop_toolkit_lib is not installed, so bop_native holds poses, cameras and images only"

@@ -40,7 +40,7 @@ _MODEL_RECORD = "models.json"
 _ROUNDING = 1e-11
 """A focal length or a diameter is computed, and its last digits differ between processors."""
 
-DEFAULT_RECIPE = "clutter"
+DEFAULT_RECIPE = "general"
 DEFAULT_PARENT = Path("runs")
 
 

@@ -10,12 +10,13 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ...io.images import read_rgb
 from .lighting import bundled_photographs, load_hdri
 from .models import LoadedModel
 from .procedural_clutter import KIND_SHARES, make_clutter_object
-from .procedural_textures import paint_collage
+from .procedural_textures import SIDE_PX, paint_collage
 from .raycast import BvhMesh
 from .rng import pick, stream
 from .scene import Texture
@@ -40,7 +41,7 @@ class PooledClutter:
 
 
 class AssetPools:
-    """`texture(path)` and `hdri(path, level)` read a file, or give the one that was read lately."""
+    """`texture(path)`, `photograph(path)` and `hdri(path, level)` read a file, or give one read lately."""
 
     def __init__(self, seed: int, models: Sequence[LoadedModel]) -> None:
         self._seed = seed
@@ -48,6 +49,7 @@ class AssetPools:
         self._collage = lru_cache(2 * _COLLAGES)(self._paint_collage)
         self._clutter = cache(self._make_clutter)
         self.texture = lru_cache(_TEXTURES_KEPT)(_read_texture)
+        self.photograph = lru_cache(_TEXTURES_KEPT)(_read_photograph)
         self.hdri = lru_cache(_HDRIS_KEPT)(load_hdri)
 
     def sample_collage(
@@ -86,3 +88,9 @@ class AssetPools:
 
 def _read_texture(path: str) -> Texture:
     return Texture(f"texture/{path}", read_rgb(Path(path)))
+
+
+def _read_photograph(path: str) -> Texture:
+    photograph = Image.fromarray(read_rgb(Path(path)))
+    photograph.thumbnail((SIDE_PX, SIDE_PX))
+    return Texture(f"photograph/{path}", np.asarray(photograph))

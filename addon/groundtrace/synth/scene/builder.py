@@ -11,16 +11,19 @@ from ...core.errors import InputError
 from ...core.mesh import Mesh
 from ...datasets.dump.records import Capture, Frame, FrameCamera, Model, frame_name
 from ...datasets.dump.writer import model_file
+from ..recipe import schema
+from ..recipe.configuration import SpawnGroup
+from ..recipe.materials import material_choices
 from ..recipe.model_setup import mesh_reader
 from ..recipe.plan import Plan
 from .asset_pools import AssetPools
 from .lighting import Record, bundled_hdris, sample_light, sample_world
-from .materials import sample_clutter_materials, sample_instance_material, sample_surface
+from .materials import sample_background, sample_clutter_materials, sample_instance_material, sample_surface
 from .models import LoadedModel
 from .placement import BinError, Population, colliders_of, populate, tally
 from .props import PropMaker, Scenery
 from .raycast import BvhMesh, RaycastObject, RaycastScene
-from .rng import stream
+from .rng import pick, stream
 from .scatter import PlacedClutter, Scatterer, place_clutter
 from .scene import Look, Material, Scene, SceneObject, View
 from .simulation import SceneryFile, Simulator
@@ -83,6 +86,7 @@ class SceneBuilder:
         ]
         self._pools = AssetPools(plan.recipe.seed, self._models[:-1] if plan.recipe.clip else self._models)
         self._props = PropMaker()
+        self._materials: dict[LoadedModel, list[schema.Material]] = {}
 
     def capture(self) -> tuple[Capture, dict[str, Mesh]]:
         """The dump's capture.json with its models, and the mesh in metres that belongs in each model file."""
@@ -244,6 +248,12 @@ class SceneBuilder:
         rng = stream(plan.recipe.seed, number, "clutter")
         return list(place_clutter(plan.recipe, scatterer, self._pools, rng))
 
+    def _materials_of(self, group: SpawnGroup, model: LoadedModel) -> list[schema.Material]:
+        if model not in self._materials:  # a model belongs to one group
+            randomize = self.plan.recipe.randomize_materials
+            self._materials[model] = material_choices(group.material, model.source, randomize)
+        return self._materials[model]
+
     def _sample_look(self, layout: _Layout, view: int) -> tuple[Look, Record]:
         plan = layout.plan
         environment = plan.recipe.environment
@@ -255,16 +265,29 @@ class SceneBuilder:
         surfaces = {}
         for prop in environment.props:
             rng = rng_for(f"surface {prop.name}")
-            material, surfaces[prop.name] = sample_surface(
-                prop, plan.textures, self._pools, layout.number, rng
-            )
+            if plan.backgrounds:
+                material, surfaces[prop.name] = sample_background(prop, plan.backgrounds, self._pools, rng)
+            else:
+                material, surfaces[prop.name] = sample_surface(
+                    prop, plan.textures, self._pools, layout.number, rng
+                )
             materials.append(material)
         rng = rng_for("materials")
         for actor in layout.population.actors:
-            materials.append(sample_instance_material(actor.group.material, actor.model.mesh, rng))
+            materials.append(
+                sample_instance_material(self._materials_of(actor.group, actor.model), actor.model.mesh, rng)
+            )
         if layout.clutter:
-            prints, _ = self._pools.sample_collage(layout.number, rng_for("prints", 0))  # one for all views
-            materials += sample_clutter_materials(layout.clutter, prints, rng)
+            prints_rng = rng_for("prints", 0)  # one for all views
+            if plan.backgrounds:
+                prints = self._pools.photograph(pick(prints_rng, plan.backgrounds))
+            else:
+                prints, _ = self._pools.sample_collage(layout.number, prints_rng)
+            classes = [
+                (group, index) for group in plan.groups if plan.is_labelled(group) for index in group.models
+            ]
+            class_choices = [self._materials_of(group, self._models[index]) for group, index in classes]
+            materials += sample_clutter_materials(layout.clutter, prints, class_choices, rng)
         if self._target:
             materials.append(Material())
 

@@ -13,13 +13,15 @@ from ..recipe import schema
 from ..recipe.assets import TextureSet
 from .asset_pools import AssetPools
 from .lighting import Record
-from .procedural_textures import TILES_A_SIDE, noise_texture, tiles_texture
+from .procedural_textures import TILES_A_SIDE, noise_texture, tiles_texture, wear_texture
 from .rng import linear_color, log_uniform, pick, sample, sample_color
 from .scatter import PlacedClutter
 from .scene import NO_COLOR_ERROR, WHITE, BoxProjection, Color, Material, Texture, Vector
 
 _COLOR_ERRORS = np.array([0.05, 0.5, 2.0])
 """At a `color_error` of 1: turns of hue, the share of saturation, and stops of value."""
+_WORN_WIDTH = (0.5, 1.5)  # how much of the wear texture's width is wrapped over one instance
+_PHOTOGRAPH_WIDTH = (1.0, 4.0)  # in a surface's `feature_size_m`
 
 _METAL_SHARE = 0.08
 _GLOW = (0.5, 1.5)  # about as bright as a screen in a lit room
@@ -43,7 +45,11 @@ _MOTTLED = {
 }
 
 
-def sample_instance_material(ranges: schema.Material, mesh: Mesh, rng: np.random.Generator) -> Material:
+def sample_instance_material(
+    choices: Sequence[schema.Material], mesh: Mesh, rng: np.random.Generator
+) -> Material:
+    ranges = pick(rng, choices)
+
     def sampled(value: float | tuple[float, ...] | None) -> float | None:
         return None if value is None else sample(rng, value)
 
@@ -63,7 +69,7 @@ def sample_instance_material(ranges: schema.Material, mesh: Mesh, rng: np.random
         if base_color is None and not mesh.has_color:
             base_color = WHITE
             color_error = NO_COLOR_ERROR
-    return Material(
+    material = Material(
         base_color=base_color,
         color_error=color_error,
         roughness=roughness,
@@ -72,12 +78,26 @@ def sample_instance_material(ranges: schema.Material, mesh: Mesh, rng: np.random
         alpha=alpha,
         transmission=transmission,
     )
+    if base_color is None or (ranges.wear is None and not ranges.brushed):
+        return material
+    wear = sample(rng, 1.0 if ranges.wear is None else ranges.wear)
+    scale = np.full(3, log_uniform(rng, *_WORN_WIDTH) / mesh.diagonal)
+    return replace(
+        material,
+        base_color=None,
+        projection=_projected(wear_texture(ranges.brushed), scale, rng.uniform(0, 1, 3)),
+        tint=_vector(np.multiply(base_color, wear)),
+        lift=_vector(np.multiply(base_color, 1 - wear)),
+    )
 
 
 def sample_clutter_materials(
-    clutter: Sequence[PlacedClutter], prints: Texture, rng: np.random.Generator
+    clutter: Sequence[PlacedClutter],
+    prints: Texture,
+    class_choices: Sequence[Sequence[schema.Material]],
+    rng: np.random.Generator,
 ) -> list[Material]:
-    """Those that are printed each show another part of the collage `prints`."""
+    """Those that are printed each show another part of `prints`. Some take one of the classes' materials."""
     count = len(clutter)
     scales = log_uniform(rng, *_PRINTED_WIDTH, count).tolist()
     offsets = rng.uniform(0, 1, (count, 3)).tolist()
@@ -90,6 +110,11 @@ def sample_clutter_materials(
 
     materials = []
     for index, placed in enumerate(clutter):
+        if class_choices and placed.entry.alike and rng.uniform() < placed.entry.alike:
+            choices = pick(rng, class_choices)
+            if choices[0].colors is not None:
+                materials.append(sample_instance_material(choices, placed.pooled.shape.mesh, rng))
+                continue
         projection = None
         if placed.pooled.printed:
             projection = BoxProjection(prints, (scales[index],) * 3, tuple(offsets[index]))
@@ -138,6 +163,24 @@ def sample_surface(
     if schema.bounds(surface.emission)[1]:
         emission = record["emission"] = sample(rng, surface.emission)
     return replace(material, roughness=roughness, emission=emission), record
+
+
+def sample_background(
+    prop: schema.Prop, photographs: Sequence[str], pools: AssetPools, rng: np.random.Generator
+) -> tuple[Material, Record]:
+    """One of the user's photographs, in place of the prop's pattern."""
+    path = pick(rng, photographs)
+    texture = pools.photograph(path)
+    height, width = texture.pixels.shape[:2]
+    width_m = prop.surface.feature_size_m * log_uniform(rng, *_PHOTOGRAPH_WIDTH)
+    scale = np.array([width / height, 1, width / height]) / width_m
+    roughness = sample(rng, prop.surface.roughness)
+    material = Material(
+        projection=_projected(texture, scale, rng.uniform(0, 1, 3)),
+        roughness=roughness,
+        emission=sample(rng, prop.surface.emission),
+    )
+    return material, {"pattern": "background", "texture": Path(path).name, "roughness": roughness}
 
 
 def _projected(texture: Texture, scale: Floats, offset: Floats) -> BoxProjection:

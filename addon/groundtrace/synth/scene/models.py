@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import ConvexHull
 
 from ...core.color import to_srgb
 from ...core.mesh import UNCOLORED, Mesh
@@ -47,6 +48,14 @@ class LoadedModel:
     @cached_property
     def stable_poses(self) -> StablePoses:
         return stable_poses(self.shape.outer_points)
+
+    @cached_property
+    def footprint_m2(self) -> float:
+        """About the area that it covers, as a mean over its stable poses."""
+        stable = self.stable_poses
+        hull = ConvexHull(stable.corners, qhull_options="QJ")
+        area_vectors = Mesh(stable.corners, hull.simplices).area_vectors
+        return float(stable.chances @ np.abs(stable.ups @ area_vectors.T).sum(axis=1) / 2)
 
     @cached_property
     def is_sheet(self) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...core.poses import Floats, pose, random_rotation, rotation_about, rotation_between, transform
 from ...datasets.dump.records import Candidate, Ground, point_to_dump
@@ -22,6 +23,8 @@ from .rng import in_box
 from .scatter import Scatterer, Turned, sample_orientation
 from .simulation import Body, Collider, Hull, Simulator
 from .supports import UP, RefusalError, find_support, lowered, points_above, require_clear
+
+_PACKED_SHARE = 0.45  # of the ground: what scattering can cover before it finds no more gaps
 
 
 @dataclass
@@ -78,7 +81,7 @@ def populate(
     scatterer = Scatterer(RaycastScene(population.solids.all))
     falling: list[Spawned] = []
     to_pour: dict[str, list[_Request]] = defaultdict(list)
-    for number, (group, model) in enumerate(requests):
+    for number, group, model in _in_order_of_placing(requests):
         if group.zone.inside:
             to_pour[group.zone.name].append(_Request(number, group, model))
         elif actor := _place(number, group, model, population, falling, scatterer, rng):
@@ -118,6 +121,31 @@ def _requests(
     return [requests[index] for index in rng.permutation(len(requests))]
 
 
+def _in_order_of_placing(requests: Sequence[tuple[SpawnGroup, LoadedModel]]) -> list[_Request]:
+    """A zone that grows is widened for all its instances first, and takes the large ones first.
+
+    Otherwise the small ones would gather in its middle, and be seen more often.
+    """
+    numbered = [_Request(number, *request) for number, request in enumerate(requests)]
+    growing = [request for request in numbered if request.group.zone.grow]
+    areas_m2: dict[str, float] = defaultdict(float)
+    for _, group, model in growing:
+        areas_m2[group.zone.name] += (1 - group.zone.heaped) * model.footprint_m2 / _PACKED_SHARE
+
+    def widened(request: _Request) -> _Request:
+        zone = request.group.zone
+        side_m = np.sqrt(areas_m2[zone.name])
+        size = max(zone.size[0], side_m), max(zone.size[1], side_m), zone.size[2]
+        return request._replace(group=replace(request.group, zone=replace(zone, size=size)))
+
+    growing.sort(key=lambda one: (_is_heaped(one, len(requests)), -one.model.footprint_m2))
+    return [*map(widened, growing), *(request for request in numbered if not request.group.zone.grow)]
+
+
+def _is_heaped(request: _Request, requested: int) -> bool:
+    return request.number >= (1 - request.group.zone.heaped) * requested
+
+
 def _place(
     number: int,
     group: SpawnGroup,
@@ -132,14 +160,19 @@ def _place(
     turned = None
     if zone.placement == "scatter":
         turned = Turned(name, model.shape, sample_orientation(model, group, rng))
-        starts = points_above(zone, rng, zone.attempts)
+        starts = scatterer.sample_starts(turned, zone, rng)
         obstacles = scatterer.obstacles_at(turned, starts)
+    heap = []
     request = _Request(number, group, model)
-    for attempt in range(zone.attempts):
+    if _is_heaped(request, population.requested):
+        heap = [actor.solid for actor in population.actors if actor.group.zone.name == zone.name]
+    for attempt in range(len(starts) if turned else zone.attempts):
         candidate = _add_candidate(request, attempt, population)
         ground = None
         try:
-            if turned:
+            if turned and heap:
+                solid, ground = scatterer.drop_onto(turned, heap, population.solids, rng)
+            elif turned:
                 start = starts[attempt]
                 _require_spacing(start, zone, population.actors, axes=2)
                 if obstacles[attempt]:

@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw
+from scipy.ndimage import gaussian_filter
 
 from ...core.color import to_srgb
 from ...core.poses import Floats
@@ -19,6 +20,8 @@ from .rng import log_uniform, pick
 from .scene import Texture
 
 SIDE_PX = 1024
+_WEAR_PX = 512
+_SCRATCHES = 120
 TILES_A_SIDE = 8
 _NOISE_PX = 512
 _SHEETS = (30, 120)
@@ -46,6 +49,25 @@ def tiles_texture() -> Texture:
     tile = np.pad(np.ones((tile_px - 4, tile_px - 4)), 2)
     shades = np.random.default_rng(0).uniform(0.86, 1, (TILES_A_SIDE, TILES_A_SIDE))
     return _grey_texture("tiles", np.maximum(np.kron(shades, tile), 0.48))
+
+
+@cache
+def wear_texture(brushed: bool) -> Texture:
+    """White, darkened by stains, grain and scratches. `brushed` adds fine lines along one direction."""
+    rng = np.random.default_rng(0)
+
+    def noise(*sigma_px: float) -> Floats:
+        field = gaussian_filter(rng.standard_normal((_WEAR_PX, _WEAR_PX)), sigma_px, mode="wrap")
+        return field / field.std()
+
+    stains = np.maximum(noise(24, 24) + 0.5 * noise(8, 8) + 0.25 * noise(2, 2) - 0.3, 0)
+    scratches = Image.new("L", (_WEAR_PX, _WEAR_PX))
+    for start in rng.uniform(0, _WEAR_PX, (_SCRATCHES, 2)):
+        end = start + rng.normal(0, log_uniform(rng, 5, 60), 2)
+        ImageDraw.Draw(scratches).line([*start, *end], fill=int(rng.integers(30, 100)))
+    srgb = 0.96 - 0.02 * noise(0.7, 0.7) - np.asarray(scratches) / 255
+    srgb -= 0.03 * stains + 0.08 * (noise(0.7, 40) + 0.5) if brushed else 0.1 * stains
+    return _grey_texture(f"wear/{brushed}", srgb.clip(0, 1))
 
 
 def _grey_texture(key: str, srgb: Floats) -> Texture:

@@ -4,17 +4,19 @@ Outlines seen from above keep them apart. On open, level ground that takes no ra
 crowded scene far cheaper than with `seat` or `physics`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...core.poses import Floats, pose, random_rotation, rotation_about, rotation_between, transform
 from ...datasets.dump.records import Ground
 from ..recipe.configuration import SpawnGroup
 from ..recipe.schema import Clutter, Recipe, SpawnZone, bounds
 from .asset_pools import AssetPools, PooledClutter
+from .ground_trace import trace_ground
 from .models import LoadedModel
 from .raycast import BvhMesh, RaycastObject, RaycastScene
 from .rng import log_uniform, pick
@@ -30,6 +32,10 @@ _LEVEL_TOLERANCE = 1e-4  # of a mesh's size: above the rounding of a ray, and fa
 _SAME_HEIGHT = 1e-6  # of a support's size
 _PLACES_AT_ONCE = 64
 _TUMBLED_SHARE = 0.2
+_GAPS_TRIED = 128  # in a zone that grows; more would pack it tighter
+_HEAPED_TILT_DEG = 35.0
+_HEAP_SUPPORTS = 3
+_CONTACT_SLACK = 5e-3  # of a mesh's radius: how far it may sink into what it lies on
 
 
 def outline_of(points: Floats) -> Floats:
@@ -49,6 +55,11 @@ class Footprints:
     def add(self, name: str, outline: Floats) -> None:
         self._names.append(name)
         self._limits = np.column_stack([self._limits, np.concatenate([outline[1], -outline[0]])])
+
+    def reach_from(self, point: Sequence[float]) -> float:
+        """How far the outlines reach from a point, along any of the directions."""
+        along = _DIRECTIONS @ point
+        return float((self._limits - np.concatenate([along, -along])[:, None]).max(initial=0))
 
     def in_the_way(self, outline: Floats, offsets: Floats) -> list[str | None]:
         """For each of (N, 3) offsets of this outline, the name of something that it then overlaps."""
@@ -96,9 +107,10 @@ def sample_orientation(model: LoadedModel, group: SpawnGroup, rng: np.random.Gen
     choice = rng.uniform(0, poses.upright + poses.stable + poses.tumbled)
     if choice < poses.tumbled:
         return random_rotation(rng)
-    if choice < poses.tumbled + poses.stable:
+    given = group.up_directions.get(model.source.name)
+    if choice < poses.tumbled + poses.stable or not (given or group.zone.assume_up):
         up = rng.choice(model.stable_poses.ups, p=model.stable_poses.chances)
-    elif given := group.up_directions.get(model.source.name):
+    elif given:
         up = np.array(pick(rng, given))
     else:
         up = model.up
@@ -165,6 +177,42 @@ class Scatterer:
     def obstacles_at(self, turned: Turned, starts: Floats) -> list[str | None]:
         """What takes up the place under each of (N, 3) points."""
         return self._footprints.in_the_way(turned.outline, starts)
+
+    def sample_starts(self, turned: Turned, zone: SpawnZone, rng: np.random.Generator) -> Floats:
+        """(N, 3) points above the places to try. In a zone that grows, these are its gaps, from within."""
+        if not zone.grow:
+            return points_above(zone, rng, zone.attempts)
+        clear_m = self._footprints.reach_from(zone.center) + np.abs(turned.outline).max()
+        half_m = np.array(zone.size[:2]) / 2
+        growth = np.linspace(0, 1, _GAPS_TRIED)[:, None] ** 4  # so that most tries are in the zone as it is
+        halves_m = half_m + growth * np.maximum(clear_m - half_m, 0)
+        within = halves_m * rng.uniform(-1, 1, halves_m.shape)
+        beyond = 1.01 * clear_m * rng.permutation(np.vstack([_DIRECTIONS, -_DIRECTIONS]))
+        starts = top_of(zone) + np.vstack([np.pad(within, [(0, 0), (0, 1)]), beyond])
+        is_free = [obstacle is None for obstacle in self.obstacles_at(turned, starts)]
+        return starts[is_free][: zone.attempts]
+
+    def drop_onto(
+        self, turned: Turned, heap: Sequence[RaycastObject], solids: RaycastScene, rng: np.random.Generator
+    ) -> tuple[RaycastObject, Ground]:
+        """Lowers the mesh, tilted, between some neighbours in the heap until it touches one of `solids`."""
+        centres = np.array([solid.bounds.mean(axis=0) for solid in heap])
+        chosen = centres[min(rng.integers(len(heap), size=2), key=lambda index: centres[index, 2])]
+        nearest = np.linalg.norm(centres - chosen, axis=1).argsort()[:_HEAP_SUPPORTS]
+        x, y, _ = rng.dirichlet(np.ones(len(nearest))) @ centres[nearest]
+        tilt = rotation_about(rng.choice(_DIRECTIONS), rng.uniform(-_HEAPED_TILT_DEG, _HEAPED_TILT_DEG))
+        tilted = Turned(turned.name, turned.shape, tilt @ turned.rotation)
+        held = tilted.standing_at(x, y, max(solid.bounds[1, 2] for solid in heap) + turned.shape.radius)
+        ground = trace_ground(held, solids)
+        if ground.clearance_m is None:
+            raise RefusalError("no_surface", "nothing lies under this point", held.bounds.mean(axis=0))
+        solid = held.moved(-ground.clearance_m * UP)
+        lifted = solid.moved(_CONTACT_SLACK * turned.shape.radius * UP)
+        for other in solids.near(*lifted.bounds):
+            if lifted.intersects(other):
+                raise RefusalError("overlap", f"with {other.name}", solid.bounds.mean(axis=0))
+        self.keep_clear_of(solid)
+        return solid, replace(ground, clearance_m=0.0)
 
     def set_down(self, turned: Turned, start: Floats, zone: SpawnZone) -> tuple[RaycastObject, Ground | None]:
         """Puts the mesh on the surface under `start`, which has no obstacle, and takes that place.
@@ -249,7 +297,7 @@ def place_clutter(
 def _find_place(
     turned: Turned, zone: SpawnZone, scatterer: Scatterer, rng: np.random.Generator
 ) -> RaycastObject | None:
-    starts = points_above(zone, rng, zone.attempts)
+    starts = scatterer.sample_starts(turned, zone, rng)
     for attempt, obstacle in enumerate(scatterer.obstacles_at(turned, starts)):
         if obstacle is None:
             with suppress(RefusalError):

@@ -15,11 +15,13 @@ from ...datasets.dump.reader import frame_number
 from ...datasets.dump.records import ViewpointValidation
 from ..recipe.cameras import fixed_pose
 from ..recipe.plan import Plan
+from ..recipe.schema import CameraZone, bounds
 from .placement import tally
 from .raycast import RaycastObject, RaycastScene
-from .rng import direction, in_box, sample
+from .rng import direction, in_box, log_uniform, sample
 
 _GRID = (16, 12)
+_OFF_CENTRE = 0.3  # of the image's shorter side: how far the instance that a camera orbits may be
 
 
 @dataclass(frozen=True)
@@ -45,21 +47,19 @@ def find_viewpoint(
     rejections: Counter[str] = Counter()
     for attempt in range(1, qa.viewpoint_attempts + 1):
         zone = zones[rng.choice(len(zones), p=weights / weights.sum())]
+        subject = None
         if zone.world_from_camera:
             world_from_camera = fixed_pose(zone, Path(plan.source))
             eye = world_from_camera[:3, 3]
         else:
-            target = in_box(rng, zone.target, zone.target_size)
-            distance_m = sample(rng, zone.distance_m or 0)
-            eye = target + distance_m * direction(
-                sample(rng, zone.azimuth_deg), sample(rng, zone.elevation_deg)
-            )
-            if zone.aim_among and targets:
-                target = _most_central(targets, zone.aim_among, rng)
+            subject, eye, target = _sample_sight_line(zone, plan.camera, targets, rng)
             world_from_camera = look_at(eye, target, sample(rng, zone.roll_deg))
         eyes = [(world_from_camera @ sensor.first_from_sensor)[:3, 3] for sensor in plan.rig] or [eye]
         if any(solids.within(place, qa.min_camera_clearance_m) for place in eyes):
             rejections["too_close_to_surface"] += 1
+            continue
+        if subject and _is_behind_scenery(subject, eye, solids, targets):
+            rejections["instance_hidden"] += 1
             continue
         seen, valid = sight_check(plan.camera, world_from_camera, solids, targets)
         if seen < min(qa.min_visible_targets, len(targets)):
@@ -83,10 +83,45 @@ def find_viewpoint(
     )
 
 
-def _most_central(targets: Sequence[RaycastObject], among: int, rng: np.random.Generator) -> Floats:
-    """Of `among` targets chosen at random, the centre that is nearest to the mean of their centres."""
-    centres = rng.permutation(np.array([target.bounds.mean(axis=0) for target in targets]))[:among]
-    return centres[np.linalg.norm(centres - centres.mean(axis=0), axis=1).argmin()]
+def _sample_sight_line(
+    zone: CameraZone, camera: Camera, targets: Sequence[RaycastObject], rng: np.random.Generator
+) -> tuple[RaycastObject | None, Floats, Floats]:
+    """The instance that the camera orbits if there is one, where the camera is, and what it looks at."""
+    assert zone.distance_m is not None  # a scene's plan has turned `object_size` into it
+    target = in_box(rng, zone.target, zone.target_size)
+    if zone.around == "target":
+        eye = target + sample(rng, zone.distance_m) * _sample_direction(zone, rng)
+        if zone.aim_among and targets:
+            target = _most_central(targets, zone.aim_among, rng).bounds.mean(axis=0)
+        return None, eye, target
+    subject = _most_central(targets, zone.aim_among or 1, rng) if targets else None
+    if subject:
+        target = subject.bounds.mean(axis=0)
+    distance_m = log_uniform(rng, *bounds(zone.distance_m))
+    eye = target + distance_m * _sample_direction(zone, rng)
+    view_m = distance_m * min(camera.width / camera.fx, camera.height / camera.fy)
+    return subject, eye, target + _OFF_CENTRE * view_m * rng.uniform(-1, 1, 3) * (1, 1, 0)
+
+
+def _sample_direction(zone: CameraZone, rng: np.random.Generator) -> Floats:
+    return direction(sample(rng, zone.azimuth_deg), sample(rng, zone.elevation_deg))
+
+
+def _most_central(targets: Sequence[RaycastObject], among: int, rng: np.random.Generator) -> RaycastObject:
+    """Of `among` targets chosen at random, the one that is nearest to the mean of their centres."""
+    chosen = [targets[index] for index in rng.permutation(len(targets))[:among]]
+    centres = np.array([target.bounds.mean(axis=0) for target in chosen])
+    return chosen[np.linalg.norm(centres - centres.mean(axis=0), axis=1).argmin()]
+
+
+def _is_behind_scenery(
+    subject: RaycastObject, eye: Floats, solids: RaycastScene, targets: Sequence[RaycastObject]
+) -> bool:
+    """Whether anything but a target hides its centre, as a wall in front of the camera would."""
+    to_centre = subject.bounds.mean(axis=0) - eye
+    distance_m = np.linalg.norm(to_centre)
+    hit = solids.cast(eye, to_centre / distance_m)
+    return bool(hit and hit.solid not in targets and hit.distance < distance_m - subject.shape.radius)
 
 
 def sight_check(

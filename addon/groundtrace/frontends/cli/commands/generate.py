@@ -18,7 +18,7 @@ _FAILURES_SHOWN = 10
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     built_in = ", ".join(built_in_names())
-    add("recipe", nargs="?", help=f"a YAML file, or one of {built_in} (default: the run's own, or clutter)")
+    add("recipe", nargs="?", help=f"a YAML file, or one of {built_in} (default: the run's own, or general)")
     add("--out", type=Path, metavar="RUN", help="the run's folder (default: runs/RECIPE-HASH)")
     add_options(parser, GenerateOptions)
     add_workers(

@@ -6,6 +6,7 @@ from pathlib import Path
 from ....core.errors import InputError
 from ....core.messages import flag
 from ...recipe.classes import entries_of
+from ...recipe.materials import preset_materials
 from ...recipe.model_setup import mesh_reader
 from ...recipe.plan import Plan
 from ...recipe.schema import bounds
@@ -40,6 +41,8 @@ def _undrawable_keys(plan: Plan) -> Iterator[tuple[str, str]]:
     if recipe.environment.blend:
         yield "environment.blend", "the scenery of a Blender or glTF file"
     for key, group in entries_of(recipe):
+        if any(preset.transmission for name in group.material.preset for preset in preset_materials(name)):
+            yield f"{key}.material", "glass"
         if group.material.transmission is not None and bounds(group.material.transmission)[1] > 0:
             yield f"{key}.material.transmission", "glass"
         if group.material.alpha is not None and bounds(group.material.alpha)[0] < 1:
