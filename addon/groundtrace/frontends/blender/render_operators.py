@@ -128,7 +128,7 @@ class GenerateOperator(_RunsProgram, bpy.types.Operator):
     recipe: StringProperty(
         name="Recipe",
         description="A YAML file, or a built-in recipe's name",
-        default="clutter",
+        default="general",
         options=FRESH,
     )
     output: folder_property("Output", "The run's folder")

@@ -132,7 +132,7 @@ class PanelSettings(
     recipe_folder: folder_property("Output", "A new or empty folder for recipe.yaml and its files")
     findings: CollectionProperty(type=FindingRow)
     finding_index: IntProperty(name="Finding")
-    recipe: EnumProperty(name="Recipe", description="What to render", items=_RECIPES, default="clutter")
+    recipe: EnumProperty(name="Recipe", description="What to render", items=_RECIPES, default="general")
     recipe_file: StringProperty(name="File", description="A recipe's YAML file", subtype="FILE_PATH")
     run: folder_property("Output", "A new folder for the dump and the dataset, or a run to continue")
 
