@@ -1,4 +1,4 @@
-# The models among procedural clutter, on ever new surfaces and in ever new light, through a camera's response.
+# The models among procedural clutter, with randomized backgrounds and lighting (domain randomization).
 # docs/benchmarks.md says what each ingredient adds to a detector's score.
 scenes: 6
 frames: 4

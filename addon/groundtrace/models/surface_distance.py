@@ -20,8 +20,8 @@ _SEARCH_SLACK = 0.5
 # The grid that answers rough questions has cells of this size, and reaches this far past the mesh.
 _CELL = 1 / 100
 _GRID_BORDER = 0.05
-# A verdict is sought with few points first, and with more while it is within three standard errors.
-_POINTS_FOR_VERDICT = (400, 3_000, 20_000, _SAMPLES)
+# A motion is tested with few points first, and with more while it is within three standard errors.
+_TEST_POINTS = (400, 3_000, 20_000, _SAMPLES)
 _STANDARD_ERRORS = 3
 # Colours count as the same up to this distance in sRGB, which passes a scan's shading but not a print.
 _SAME_COLOR = 40.0
@@ -96,9 +96,9 @@ class SampledSurface:
         distances = self.nearest(transform(motion, self.points[:points])).distances
         return float(np.quantile(distances, MATCHING_SHARE))
 
-    def holds(self, motion: Floats, tolerance: float) -> bool:
+    def is_symmetry(self, motion: Floats, tolerance: float) -> bool:
         """Whether a 4x4 motion is a symmetry."""
-        for count in _POINTS_FOR_VERDICT:
+        for count in _TEST_POINTS:
             share = self._matches(transform(motion, self.points[:count]), tolerance).mean()
             standard_error = np.sqrt(MATCHING_SHARE * (1 - MATCHING_SHARE) / count)
             if abs(share - MATCHING_SHARE) > _STANDARD_ERRORS * standard_error:
@@ -144,7 +144,7 @@ class SampledSurface:
 
 
 def _even_samples(mesh: Mesh) -> tuple[Ints, Floats]:
-    """Like `Mesh.sample`, but every face gets its due share, which a verdict near the limit depends on."""
+    """Like `Mesh.sample`, but every face gets its due share, which a test near the limit depends on."""
     rng = np.random.default_rng(0)
     shares = (rng.permutation(_SAMPLES) + 0.5) / _SAMPLES
     faces = np.searchsorted(np.cumsum(mesh.areas), shares * mesh.areas.sum())

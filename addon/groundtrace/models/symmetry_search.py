@@ -284,10 +284,10 @@ class _SymmetrySearch:
             return Symmetries(self._flip(round_axes[0]), tuple(round_axes))
         return Symmetries(tuple(self._discrete(candidates)))
 
-    def _holds(self, motion: Floats) -> bool:
-        return self._surface.holds(motion, self._tolerance)
+    def _is_symmetry(self, motion: Floats) -> bool:
+        return self._surface.is_symmetry(motion, self._tolerance)
 
-    def _might_hold(self, motion: Floats) -> bool:
+    def _may_be_symmetry(self, motion: Floats) -> bool:
         moved = transform(motion, self._surface.points[:400])
         distances = self._surface.roughly_nearest(moved).distances
         return bool(np.mean(distances < self._tolerance + _ROUGH_ERROR) > 0.85)
@@ -317,10 +317,10 @@ class _SymmetrySearch:
             if _is_among(axis, tried, _SAME_AXIS_DEG) or _is_among(axis, found, _OTHER_ROUND_AXIS_DEG):
                 continue
             tried.append(axis)
-            if not all(self._might_hold(turn) for turn in axis.spread_turns(8)):
+            if not all(self._may_be_symmetry(turn) for turn in axis.spread_turns(8)):
                 continue
             for fitted in self._fits(axis, _ROUND_ANGLES_DEG):
-                if all(self._holds(turn) for turn in fitted.spread_turns(_TURNS_PER_AXIS)):
+                if all(self._is_symmetry(turn) for turn in fitted.spread_turns(_TURNS_PER_AXIS)):
                     found.append(fitted)
                     break
             if len(found) == 3:
@@ -338,7 +338,8 @@ class _SymmetrySearch:
             # It has to cross the round axis squarely, or the two would combine into further motions.
             crossing = middle + (fitted.point @ direction) * direction
             flip = Axis(across, crossing).turn(180)
-            if self._holds(flip) and all(self._holds(turn @ flip) for turn in round_axis.spread_turns(8)):
+            turns = round_axis.spread_turns(8)
+            if self._is_symmetry(flip) and all(self._is_symmetry(turn @ flip) for turn in turns):
                 return (flip,)
         return ()
 
@@ -356,19 +357,19 @@ class _SymmetrySearch:
                 angle
                 for angle in angles
                 if _is_new(turn := candidate.axis.turn(angle), turns, apart_here_deg)
-                and self._might_hold(turn)
+                and self._may_be_symmetry(turn)
             ]
-            if holding := self._holding_turns(candidate.axis, angles):
+            if passed := self._symmetric_turns(candidate.axis, angles):
                 apart_deg = apart_here_deg
-                turns += [turn for turn in holding if _is_new(turn, turns, apart_deg)]
+                turns += [turn for turn in passed if _is_new(turn, turns, apart_deg)]
                 turns = self._with_products(turns, apart_deg)
         return turns
 
-    def _holding_turns(self, axis: Axis, angles_deg: Sequence[float]) -> list[Floats]:
+    def _symmetric_turns(self, axis: Axis, angles_deg: Sequence[float]) -> list[Floats]:
         best: list[Floats] = []
         for fitted in self._fits(axis, angles_deg) if angles_deg else ():
-            holding = [turn for turn in map(fitted.turn, angles_deg) if self._holds(turn)]
-            best = max(best, holding, key=len)
+            passed = [turn for turn in map(fitted.turn, angles_deg) if self._is_symmetry(turn)]
+            best = max(best, passed, key=len)
             if len(best) == len(angles_deg):
                 break
         return best
@@ -381,7 +382,7 @@ class _SymmetrySearch:
             products = np.array(turns) @ first
             for product in products[_are_new(products, tried, apart_deg)]:
                 tried.append(product)
-                if len(found) < _MOST_DISCRETE and self._holds(product):
+                if len(found) < _MOST_DISCRETE and self._is_symmetry(product):
                     found.append(product)
         return found
 

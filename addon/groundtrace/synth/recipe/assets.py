@@ -1,5 +1,6 @@
-"""Finding and checking the files that a recipe names: models, HDRIs and textures."""
+"""Finding and checking the files that a recipe names: models, scenery, HDRIs, pictures and a hook."""
 
+import ast
 import os
 import re
 import warnings
@@ -16,7 +17,7 @@ from ...core.mesh import Mesh
 from ...core.messages import flag
 from ...core.poses import METRES_PER, Floats, pose, rotation_about
 from ...datasets.bop.models import Models
-from ...io.files import content_sha256, file_sha256, is_os_metadata
+from ...io.files import content_sha256, file_sha256, is_os_metadata, read_text
 from ...io.images import PHOTO_SUFFIXES, image_size
 from ...io.mesh import gltf, model_files, obj
 from ...io.mesh.linked_files import as_on_disk
@@ -25,6 +26,8 @@ from ...models.symmetries import SearchSettings
 from .loader import REMEDY
 from .schema import AutoSymmetries, Group, Symmetry
 
+HOOK_FUNCTIONS = ("on_scene", "on_view")
+_DEFINE_THEM = "Define on_scene(scene, rng), on_view(scene, rng), or both; docs/hooks.md has an example"
 _HDRI_MAGIC = (b"#?", b"v/1\x01")
 _SKIPPED_SHOWN = 20
 _MAX_SYMMETRIES = 720
@@ -82,6 +85,13 @@ class TextureSet(Struct):
     normal: str | None = None
 
 
+class HookFile(Struct, frozen=True):
+    path: str
+    source: str
+    """It travels with the plan, so every Blender runs what was hashed, on whichever machine."""
+    sha256: str
+
+
 def existing(path: str, recipe: Path, key: str) -> Path:
     """The path, in the letter case that it has on disk."""
     found = as_on_disk(Path(path))
@@ -95,6 +105,18 @@ def files_in(folder: Path, suffixes: Collection[str], *, deep: bool = False) -> 
     if folder.is_dir():
         entries = sorted(folder.glob("**/*" if deep else "*"))
     return [path for path in entries if path.suffix.lower() in suffixes and not is_os_metadata(path.name)]
+
+
+def blend_file(name: str, recipe: Path) -> Path:
+    path = existing(name, recipe, "environment.blend")
+    with path.open("rb") as file:
+        start = file.read(7)
+    if path.suffix.lower() == ".glb":
+        if not start.startswith(b"glTF"):
+            raise InputError(path, "it is not a binary glTF file", "Export it again")
+    elif not start.startswith((b"BLENDER", b"\x1f\x8b", b"\x28\xb5\x2f\xfd")):
+        raise InputError(path, "it is not a Blender file", "Give a .blend file")
+    return path
 
 
 def hdris_in(folder: str | None, recipe: Path) -> list[Path]:
@@ -140,6 +162,24 @@ def backgrounds_in(folder: str | None, recipe: Path) -> list[Path]:
     for path in found:
         image_size(path)
     return found
+
+
+def read_hook(path: Path) -> HookFile:
+    """Raises InputError unless the file is Python that defines a hook function, and no misspelt one."""
+    source = read_text(path)
+    try:
+        module = ast.parse(source)
+    except SyntaxError as error:
+        raise InputError(path, f"line {error.lineno}: {error.msg}", "Correct the Python") from None
+    except ValueError:
+        raise InputError(path, "it is not Python source", "Give a .py file") from None
+    names = {statement.name for statement in module.body if isinstance(statement, ast.FunctionDef)}
+    for name in sorted(names.difference(HOOK_FUNCTIONS)):
+        if name.startswith("on_"):
+            raise InputError(path, f"`{name}` would never be called", _DEFINE_THEM)
+    if names.isdisjoint(HOOK_FUNCTIONS):
+        raise InputError(path, "it defines no function that would be called", _DEFINE_THEM)
+    return HookFile(str(path.absolute()), source, file_sha256(path))
 
 
 def _map_kind(stem: str) -> str:

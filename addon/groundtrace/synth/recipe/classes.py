@@ -1,8 +1,13 @@
-"""The entries under `classes` and `distractors`: their models, classes and sizes."""
+"""The entries under `classes` and `distractors`: their models, classes, sizes and size bands."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
+
+import numpy as np
 
 from ...core.errors import InputError
 from .assets import ModelSource, models_of, tell_classes_apart
@@ -10,6 +15,8 @@ from .configuration import SpawnGroup
 from .loader import REMEDY
 from .schema import MAX_ACTORS, Group, Recipe, SpawnZone, TargetSection, bounds
 
+_WIDEST_SIZE_RATIO = 5.0
+"""Models that differ more than this get scenes of their own: no one view shows both well."""
 _AXES = {"x": (1.0, 0.0, 0.0), "y": (0.0, 1.0, 0.0), "z": (0.0, 0.0, 1.0)}
 _FITTED_SIZES_M = (0.0005, 20.0)
 """A recipe that fits itself would fit a wrong unit too. Outside these sizes that is the likelier cause."""
@@ -178,3 +185,52 @@ def _number_classes(models: list[ModelSource], path: Path) -> None:
             obj_ids[mesh] = spare if model.label_id in first_meshes else model.label_id
             first_meshes.add(model.label_id)
         model.obj_id = obj_ids[mesh]
+
+
+@dataclass(frozen=True)
+class SizeBand:
+    """Models that are alike in size, and so share scenes."""
+
+    size_m: float
+    """The median of the labelled ones."""
+    models: frozenset[int]
+    """Indices of the labelled ones, and of the distractors that would not dwarf them."""
+    labelled_count: int
+
+
+def median_size_m(models: Sequence[ModelSource]) -> float:
+    """To two digits, which keeps fitted lengths readable, and the same on every processor."""
+    return float(f"{median(model.diameter_m for model in models):.2g}")
+
+
+def size_bands(models: Sequence[ModelSource]) -> list[SizeBand]:
+    """Sorts the labelled models into bands, the smallest first."""
+    sizes_m = [model.diameter_m for model in models]
+    labelled = [index for index, model in enumerate(models) if model.label is not None]
+    distractors = [index for index, model in enumerate(models) if model.label is None]
+    bands = []
+    for part in _split_at_gaps(sorted(labelled, key=sizes_m.__getitem__), sizes_m):
+        size_m = median_size_m([models[index] for index in part])
+        fitting = [index for index in distractors if sizes_m[index] <= _WIDEST_SIZE_RATIO * size_m]
+        bands.append(SizeBand(size_m, frozenset(part + fitting), len(part)))
+    return bands
+
+
+def _split_at_gaps(ascending: list[int], sizes_m: Sequence[float]) -> list[list[int]]:
+    """Cuts a run of sizes that is too wide at its widest gap, preferring one near its middle."""
+    logs = np.log([sizes_m[index] for index in ascending])
+    if logs[-1] - logs[0] <= math.log(_WIDEST_SIZE_RATIO):
+        return [ascending]
+    off_middle = np.abs(logs[:-1] + logs[1:] - logs[0] - logs[-1]) / 2
+    place = int((np.diff(logs) - off_middle / 10).argmax()) + 1
+    return _split_at_gaps(ascending[:place], sizes_m) + _split_at_gaps(ascending[place:], sizes_m)
+
+
+def band_turns(bands: Sequence[SizeBand]) -> list[int]:
+    """An order in which each band comes once for each of its labelled models, as evenly as can be."""
+    turns = [
+        (turn / band.labelled_count, number)
+        for number, band in enumerate(bands)
+        for turn in range(band.labelled_count)
+    ]
+    return [number for _, number in sorted(turns)]

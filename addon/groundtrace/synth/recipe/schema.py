@@ -83,7 +83,7 @@ class Section(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class ColorRange(Section, kw_only=True):
-    """Red, green and blue are each drawn between `low` and `high`; with `grey`, by one draw for all three."""
+    """Red, green and blue are sampled between `low` and `high`: each by itself, or with `grey` together."""
 
     low: Color
     high: Color
@@ -94,7 +94,7 @@ Colors = Annotated[list[Color], Meta(min_length=1)] | Literal["random"] | ColorR
 
 
 class Material(Section, kw_only=True):
-    """Drawn anew for each instance. A key that is left out keeps the model's own value."""
+    """Sampled anew for each instance. A key that is left out keeps the model's own value."""
 
     colors: Colors | None = None
     roughness: ShareRange | None = None
@@ -150,9 +150,9 @@ class Group(Section, kw_only=True):
     split: bool = False
     """Whether each body of a STEP or 3MF file is a model of its own."""
     choose: Annotated[int, Meta(ge=1)] | None = None
-    """How many of the entry's models one scene draws its instances from."""
+    """How many of the entry's models one scene takes its instances from."""
     up_directions: dict[str, Annotated[list[Vector], Meta(min_length=1)]] = {}
-    """By a model's name: directions in its axes, of which `scatter` draws one in place of `up`."""
+    """By a model's name: directions in its axes, of which `scatter` samples one in place of `up`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -267,7 +267,7 @@ class Light(Section, kw_only=True):
 
 
 class Clutter(Section, kw_only=True):
-    """Procedural things, made anew for each scene. They are scenery, and fill the room that actors leave."""
+    """Procedural objects. They are scenery, and fill the room that actors leave."""
 
     zone: Name
     count: CountRange
@@ -293,7 +293,7 @@ class Environment(Section, kw_only=True):
     level_hdris: bool = False
     clutter: list[Clutter] = []
     redraw: Literal["scene", "view"] = "scene"
-    """How often the lights, the world, the props' surfaces and the materials are drawn."""
+    """How often the lights, the world, the props' surfaces and the materials are sampled."""
 
 
 class CameraZone(Section, kw_only=True):
@@ -308,7 +308,7 @@ class CameraZone(Section, kw_only=True):
     """Fixes the camera, in place of all keys but `name` and `weight`. In metres and OpenCV's axes."""
     weight: Positive = 1.0
     aim_among: Count = 0
-    """Look at the most central of so many labelled instances, drawn at random, and not at `target`."""
+    """Look at the most central of so many labelled instances, chosen at random, and not at `target`."""
     object_size: PositiveRange | None = None
     """In place of `distance_m`: the share of the image's width that a model of the median size spans."""
     around: Literal["target", "instance"] = "target"
@@ -330,7 +330,7 @@ class Intrinsics(Section, kw_only=True):
 
 
 class ResponseRanges(Section, kw_only=True):
-    """What each image draws its `sensors.response.Response` from."""
+    """What each image samples its `sensors.response.Response` from."""
 
     brightness: ShareRange | None = None
     """The mean that the exposure is metered for, before `exposure_ev` is added."""

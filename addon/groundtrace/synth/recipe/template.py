@@ -13,7 +13,8 @@ from ...core.errors import InputError
 from ...core.poses import Unit
 from ...io.files import write_whole
 from .loader import built_in_names
-from .plan import Overrides, Plan, make_plan
+from .overrides import Overrides
+from .plan import Plan, make_plan
 from .schema import AutoSymmetries
 
 _COMMENT_COLUMN = 44
@@ -24,7 +25,7 @@ _COMMENTS = {
     "models": "a folder, where each model is a class, or one file",
     "units": "of the files' coordinates",
     "count": "instances in a scene, of all these models together",
-    "material": "drawn anew for each instance",
+    "material": "sampled anew for each instance",
     "spawn_zones": "the boxes in which instances are placed",
     "placement": "scatter, physics, seat or free",
     "size": "a smaller zone gives more occlusion",
@@ -32,7 +33,7 @@ _COMMENTS = {
     "poses": "how often an instance lies in each way",
     "resolution": "width and height; give your camera's",
     "fov_deg": "horizontal; or give intrinsics: {fx, fy, cx, cy}, or a calibration file",
-    "zones": "each view draws one of these",
+    "zones": "each view samples one of these",
     "zoom": "times the focal length, for each scene; remove it with your own calibration",
     "grow": "widens when it is crowded",
     "assume_up": "false: only a BOP model, or a class with `up`, has a way up",
@@ -42,7 +43,7 @@ _COMMENTS = {
     "distance_m": "from that point; it decides how large the objects appear",
     "elevation_deg": "0 is level, and 90 straight down",
     "roll_deg": "about the camera's own axis",
-    "response": "what a camera does to the light, drawn for each image",
+    "response": "what a camera does to the light, sampled for each image",
     "brightness": "the picture's mean, from 0 to 1",
     "warmth_ev": "stops of red over blue",
     "tint_ev": "stops of green over both",
@@ -55,7 +56,7 @@ _OPENING = """\
 #   groundtrace preview THIS_FILE     shows a few images, in seconds
 #   groundtrace generate THIS_FILE    renders the dataset
 #
-# Lengths are metres, and z points up. [low, high] is a range to draw from. Paths count from this folder.
+# Lengths are metres, and z points up. [low, high] is a range to sample from. Paths count from this folder.
 # A key that is not here comes from the recipe that this one extends. A list replaces that recipe's list.
 """
 _OWN_CLASSES = """\

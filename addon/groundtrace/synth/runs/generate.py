@@ -21,7 +21,8 @@ from ...io.files import exclusive
 from ...jobs.pool import Pool, Workers, available_bytes, core_count, open_pool
 from ...jobs.progress import Progress, silent
 from ...tools.overlay import write_contact_sheet
-from ..recipe.plan import Overrides, Plan, make_plan
+from ..recipe.overrides import Overrides
+from ..recipe.plan import Plan, make_plan
 from ..render.raster.limits import USE_CYCLES, require_drawable
 from ..scene.builder import needs_blender
 from . import gpus, resume, runtime

@@ -17,7 +17,8 @@ from ...datasets.reader import open_dataset
 from ...io.files import write_whole
 from ...jobs.progress import Progress, silent
 from ...tools.overlay import TILE_WIDTH_PX, contact_sheet
-from ..recipe.plan import Overrides, Plan, make_plan
+from ..recipe.overrides import Overrides
+from ..recipe.plan import Plan, make_plan
 from .generate import GenerateOptions, generate
 
 _SCENES = 2

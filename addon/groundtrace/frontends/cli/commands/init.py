@@ -5,7 +5,7 @@ from pathlib import Path
 from ....core.messages import command, count
 from ....core.options import options_of
 from ....synth.recipe.loader import built_in_names
-from ....synth.recipe.plan import Overrides
+from ....synth.recipe.overrides import Overrides
 from ....synth.recipe.template import write_starter
 from ....synth.runs.resume import DEFAULT_RECIPE
 from ..arguments import add_option, given_options
