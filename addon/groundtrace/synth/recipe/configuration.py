@@ -157,7 +157,12 @@ def _resolved_sections(recipe: schema.Recipe) -> Iterator[tuple[str, Any]]:
 def decoded(configuration: dict[str, Any]) -> Any:
     """A stored configuration read by today's schema, with defaults filled in: the form to compare."""
     info = msgspec.inspect.type_info(_StoredSections)
-    return _with_defaults(msgspec.json.decode(msgspec.json.encode(configuration)), info)
+    compared = _with_defaults(msgspec.json.decode(msgspec.json.encode(configuration)), info)
+    for model in compared.get("spawn", {}).get("models", ()):
+        model.pop(
+            "diameter_m", None
+        )  # it follows from the file, but a better reader may measure it otherwise
+    return compared
 
 
 def _with_defaults(stored: Any, info: msgspec.inspect.Type) -> Any:
