@@ -7,25 +7,28 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import trimesh
 import yaml
 
-from groundtrace.bundled_files import RECIPES
 from support.commands import GROUNDTRACE
 from support.paths import LMO
+from support.raycast import load
 
 from .measuring import SCRIPTS, measure
+from .photographs import magnified, turned
 
-_PHOTOS = os.environ.get("GROUNDTRACE_LMO_PHOTOS")
+_MODELS = Path(os.environ.get("TRANSFER_MODELS") or LMO / "models")
+_PHOTOS = os.environ.get("TRANSFER_PHOTOS")
+_DETECTIONS = os.environ.get("TRANSFER_DETECTIONS")
 _TORCH_PYTHON = os.environ.get("TORCH_PYTHON", sys.executable)
-_SCENES = 30
-_VIEWS = 4
-_SEEDS = 3
-_TIMED_SCENES = {"tabletop": 2, "bop-room": 1, "clutter": 8}  # a minute or more of each
+_IMAGES = int(os.environ.get("TRANSFER_IMAGES") or 1200)
+_SEEDS = 2
+_TIMED_IMAGES = 120
 
 
 def _can_score():
-    if not (_PHOTOS and LMO.is_dir()):
-        print("  skipped: GROUNDTRACE_LMO and GROUNDTRACE_LMO_PHOTOS must name LM-O and its test scene")
+    if not (_PHOTOS and _MODELS.is_dir()):
+        print("  skipped: TRANSFER_MODELS and TRANSFER_PHOTOS must name BOP models and a real scene of them")
         return False
     trial = [_TORCH_PYTHON, "-c", "import torch, safetensors, huggingface_hub"]
     if subprocess.run(trial, capture_output=True).returncode:
@@ -36,67 +39,81 @@ def _can_score():
     return True
 
 
-def _generate(recipe, run, scenes, *flags):
-    """Returns the whole process's images a minute."""
-    settings = ["--models", LMO / "models", "--scenes", scenes, "--frames", _VIEWS, "--out", run]
-    return 60 * scenes * _VIEWS / measure([*GROUNDTRACE, "generate", recipe, *settings, *flags]).seconds
+def _generate(run, images, *arguments):
+    """Returns the whole process's seconds."""
+    settings = ["--engine", "raster", "--images", images, "--seed", 1, "--out", run]
+    return measure([*GROUNDTRACE, "generate", *arguments, *settings]).seconds
 
 
-def _print_score(name, recipe, run, *flags):
-    rate = _generate(recipe, run, _SCENES, *flags)
-    command = [_TORCH_PYTHON, SCRIPTS / "detector.py", run / "bop", _PHOTOS, "--seeds", str(_SEEDS)]
+def _real_scenes(work):
+    print(f"\nAP of a detector from {_IMAGES:,} raster images, on photographs: as taken, magnified, turned")
+    scene = Path(_PHOTOS)
+    return [scene, magnified(scene, work / "magnified"), turned(scene, work / "turned")]
+
+
+def _print_scores(name, run, real_scenes, *arguments):
+    _generate(run, _IMAGES, *arguments)
+    command = [_TORCH_PYTHON, SCRIPTS / "detector.py", run / "bop", *real_scenes]
+    command += ["--seeds", str(_SEEDS), "--images", str(_IMAGES)]
+    if _DETECTIONS:
+        command += ["--detections", Path(_DETECTIONS, run.name)]
     finished = subprocess.run(command, capture_output=True, text=True)
     if finished.returncode:
         sys.exit(finished.stderr)
-    scores = json.loads(finished.stdout)
-    spread = f"{min(scores['ap']):.1f} to {max(scores['ap']):.1f}"
-    score = f"AP {np.mean(scores['ap']):4.1f} ({spread}), AP50 {np.mean(scores['ap50']):4.1f}"
-    print(f"  {name:<32}{score}, {rate:.1f} images a minute", flush=True)
+    scores = "".join(f"{np.mean(result['ap']):6.1f}" for result in json.loads(finished.stdout))
+    print(f"  {name:<36}{scores}", flush=True)
 
 
 def transfer(work):
-    print(
-        f"\nA detector from {_SCENES} scenes of {_VIEWS} views, on real photographs, {_SEEDS} seeds",
-        flush=True,
-    )
+    if _can_score():
+        real_scenes = _real_scenes(work)
+        for recipe in ("general", "clutter"):
+            _print_scores(recipe, work / recipe, real_scenes, recipe, "--models", _MODELS)
+
+
+def transfer_colourless(work):
+    """From the models as STL files, each turned onto another axis."""
     if not _can_score():
         return
-    _print_score("tabletop, 4 samples", "tabletop", work / "tabletop", "--samples", 4)
-    _print_score("bop-room, 4 samples", "bop-room", work / "room", "--samples", 4)
-    _print_score("clutter", "clutter", work / "clutter")
-    _print_score("clutter --like", "clutter", work / "like", "--like", _PHOTOS)
+    classes = []
+    for number, file in enumerate(sorted(_MODELS.glob("obj_*.ply"))):
+        mesh = trimesh.load(file, process=False)
+        angle = np.pi / 2 if number % 4 < 2 else -np.pi / 2
+        mesh.apply_transform(trimesh.transformations.rotation_matrix(angle, np.eye(3)[1 - number % 2]))
+        mesh.export(work / f"part{number}.stl")
+        classes.append({"models": f"part{number}.stl", "id": int(file.stem[4:]), "units": "mm", "count": 6})
+    (work / "stl.yaml").write_text(yaml.safe_dump({"extends": "general", "classes": classes}))
+    _print_scores("general, without colours", work / "colourless", _real_scenes(work), work / "stl.yaml")
+
+
+def transfer_told(work):
+    """`general`, told about the magnified photographs."""
+    if not _can_score():
+        return
+    real_scenes = _real_scenes(work)
+    fx, _, cx, _, fy, cy = next(iter(load(real_scenes[1] / "scene_camera.json").values()))["cam_K"][:6]
+    camera = work / "camera.json"
+    camera.write_text(json.dumps({"fx": fx, "fy": fy, "cx": cx, "cy": cy, "width": 640, "height": 480}))
+    poses = [pose for image in load(real_scenes[1] / "scene_gt.json").values() for pose in image]
+    near_m, far_m = np.percentile([np.linalg.norm(pose["cam_t_m2c"]) / 1000 for pose in poses], [5, 95])
+    variants = {
+        "distance": ["--distance", f"{near_m:.1f}:{far_m:.1f}", "--camera", camera],
+        "like": ["--like", real_scenes[1]],
+    }
+    if backgrounds := os.environ.get("TRANSFER_BACKGROUNDS"):
+        variants["backgrounds"] = ["--backgrounds", backgrounds]
+    for name, flags in variants.items():
+        _print_scores(f"general --{name}", work / name, real_scenes, "--models", _MODELS, *flags)
 
 
 def transfer_speed(work):
-    print(f"\nEach recipe at its own settings, {_VIEWS} views a scene, whole process", flush=True)
-    if not LMO.is_dir():
-        print("  skipped: GROUNDTRACE_LMO names no copy of LM-O")
+    print(f"\n{_TIMED_IMAGES} raster images, whole process", flush=True)
+    if not _MODELS.is_dir():
+        print("  skipped: neither TRANSFER_MODELS nor GROUNDTRACE_LMO names models")
         return
-    rates = {recipe: _generate(recipe, work / recipe, scenes) for recipe, scenes in _TIMED_SCENES.items()}
-    for recipe, rate in rates.items():
-        print(f"  {recipe:<10}{rate:5.1f} images a minute, {rate / rates['tabletop']:.2f} times tabletop's")
-
-
-def _variants():
-    """After the first, each is `clutter` with one ingredient taken out or changed."""
-    zones = yaml.safe_load((RECIPES / "clutter.yaml").read_text())["spawn_zones"]
-    any_way_up = [zones[0] | {"poses": {"stable": 0.8, "tumbled": 0.2}}, *zones[1:]]
-    return {
-        "as it is": {},
-        "no camera response": {"camera": {"response": None}},
-        "no things": {"environment": {"clutter": []}},
-        "one look a scene": {"environment": {"redraw": "scene"}},
-        "none set upright": {"fit_m": 0.2, "spawn_zones": any_way_up},
-        "no denoiser": {"render": {"denoise": False}},
-        "4 samples, the large denoiser": {"render": {"samples": 4, "denoiser": "high"}},
-    }
-
-
-def transfer_ingredients(work):
-    print("\nclutter, with one change", flush=True)
-    if not _can_score():
-        return
-    for number, (name, keys) in enumerate(_variants().items()):
-        recipe = Path(work, f"variant_{number}.yaml")
-        recipe.write_text(yaml.safe_dump({"extends": "clutter", **keys}))
-        _print_score(name, recipe, work / recipe.stem)
+    general_s, clutter_s = (
+        _generate(work / recipe, _TIMED_IMAGES, recipe, "--models", _MODELS)
+        for recipe in ("general", "clutter")
+    )
+    rate = 60 * _TIMED_IMAGES / general_s
+    print(f"  general: {rate:.0f} images a minute, {clutter_s / general_s:.2f} times clutter's")
