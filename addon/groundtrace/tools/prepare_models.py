@@ -271,7 +271,7 @@ def _tested(mesh: Mesh, declared: Symmetries, options: ModelsOptions) -> list[De
         _TURNS_PER_AXIS
     ):
         deviation = max(surface.deviation(motion, _POINTS_FOR_DEVIATION) for motion in motions)
-        holds = all(surface.holds(motion, options.tolerance) for motion in motions)
+        holds = all(surface.is_symmetry(motion, options.tolerance) for motion in motions)
         tested.append(DeclaredSymmetry(name, round(deviation, 4), holds))
     return tested
 
