@@ -9,7 +9,7 @@ import numpy as np
 from .poses import Floats
 
 WIDEST_DEG = 80.0
-"""From the axis. Images are drawn by a pinhole first, whose size grows with the tangent of this angle."""
+"""From the axis. Images are rendered by a pinhole first, whose size grows with the tangent of this angle."""
 
 # What ROS, Kalibr and OpenCV call the models. The number of coefficients tells the first two apart.
 _POLYNOMIAL_NAMES = ("plumb_bob", "radial_tangential", "radtan", "brown_conrady", "opencv", "pinhole")
@@ -20,9 +20,9 @@ _COUNTS = (4, 5, 8, 12, 14)
 _UNTILTED_COUNT = 12
 
 _TABLE_SIZE = 4096
-_LEAST_SLOPE = 0.1  # where the image's radius grows more slowly with the angle, it is about to fold back
+_MIN_SLOPE = 0.1  # where the image's radius grows more slowly with the angle, it is about to fold back
 _CONVERGED = 1e-9  # a millionth of a pixel, at a focal length of 1,000
-_MOST_STEPS = 40
+_MAX_ITERATIONS = 40
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Lens:
         return float(_radial_table(self)[0][-1])
 
     def distort(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
-        """Where the ray (x, y, 1) lands."""
+        """The distorted coordinates (xd, yd) of the ray (x, y, 1)."""
         beyond = np.maximum(np.sqrt(x * x + y * y) / self.reach, 1)
         x = x / beyond
         y = y / beyond
@@ -59,29 +59,29 @@ class Lens:
         if self.is_fisheye:
             return x * gain * beyond, y * gain * beyond
         _, _, p1, p2, _, _, _, _, s1, s2, s3, s4 = self._padded()
-        bent_x = x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x) + r2 * (s1 + s2 * r2)
-        bent_y = y * gain + 2 * p2 * x * y + p1 * (r2 + 2 * y * y) + r2 * (s3 + s4 * r2)
-        return bent_x * beyond, bent_y * beyond
+        xd = x * gain + 2 * p1 * x * y + p2 * (r2 + 2 * x * x) + r2 * (s1 + s2 * r2)
+        yd = y * gain + 2 * p2 * x * y + p1 * (r2 + 2 * y * y) + r2 * (s3 + s4 * r2)
+        return xd * beyond, yd * beyond
 
-    def undistort(self, bent_x: Floats, bent_y: Floats) -> tuple[Floats, Floats]:
-        """The ray (x, y, 1) that lands there.
+    def undistort(self, xd: Floats, yd: Floats) -> tuple[Floats, Floats]:
+        """The ray (x, y, 1) with these distorted coordinates.
 
-        A table inverts the radial part. The rest is small, so aiming off by what was missed converges.
+        A table inverts the radial part. The rest is small, so a fixed-point iteration converges.
         Where it does not, the radial part's answer stands.
         """
-        aim_x = bent_x
-        aim_y = bent_y
-        first = self._radial_inverse(aim_x, aim_y)
+        target_x = xd
+        target_y = yd
+        first = self._radial_inverse(target_x, target_y)
         x, y = first
-        for _ in range(_MOST_STEPS):
-            landed_x, landed_y = self.distort(x, y)
-            missed = np.abs(landed_x - bent_x) + np.abs(landed_y - bent_y) > _CONVERGED
-            if not missed.any():
+        for _ in range(_MAX_ITERATIONS):
+            projected_x, projected_y = self.distort(x, y)
+            has_residual = np.abs(projected_x - xd) + np.abs(projected_y - yd) > _CONVERGED
+            if not has_residual.any():
                 return x, y
-            aim_x = aim_x + (bent_x - landed_x)
-            aim_y = aim_y + (bent_y - landed_y)
-            x, y = self._radial_inverse(aim_x, aim_y)
-        return np.where(missed, first[0], x), np.where(missed, first[1], y)
+            target_x = target_x + (xd - projected_x)
+            target_y = target_y + (yd - projected_y)
+            x, y = self._radial_inverse(target_x, target_y)
+        return np.where(has_residual, first[0], x), np.where(has_residual, first[1], y)
 
     def _padded(self) -> tuple[float, ...]:
         return self.coefficients + (0.0,) * (_UNTILTED_COUNT - len(self.coefficients))
@@ -96,22 +96,22 @@ class Lens:
         k1, k2, _, _, k3, k4, k5, k6, *_ = self._padded()
         return (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
 
-    def _radial_inverse(self, bent_x: Floats, bent_y: Floats) -> tuple[Floats, Floats]:
-        radii, bent_radii = _radial_table(self)
-        gain = np.interp(np.sqrt(bent_x * bent_x + bent_y * bent_y), bent_radii, radii / bent_radii)
-        return bent_x * gain, bent_y * gain
+    def _radial_inverse(self, xd: Floats, yd: Floats) -> tuple[Floats, Floats]:
+        radii, distorted_radii = _radial_table(self)
+        gain = np.interp(np.sqrt(xd * xd + yd * yd), distorted_radii, radii / distorted_radii)
+        return xd * gain, yd * gain
 
 
 @lru_cache(maxsize=64)
 def _radial_table(lens: Lens) -> tuple[Floats, Floats]:
-    """Radii before and behind the lens, from the axis out to its reach."""
+    """Undistorted and distorted radii, from the axis out to its reach."""
     angles = np.linspace(1e-9, np.radians(WIDEST_DEG), _TABLE_SIZE)
     radii = np.tan(angles)
     with np.errstate(all="ignore"):
-        bent_radii = radii * lens._radial_gain(radii * radii)
-        grows = np.diff(bent_radii) > _LEAST_SLOPE * np.diff(angles)
+        distorted_radii = radii * lens._radial_gain(radii * radii)
+        grows = np.diff(distorted_radii) > _MIN_SLOPE * np.diff(angles)
     count = 1 + int(np.argmin(np.append(grows, False)))
-    return radii[:count], bent_radii[:count]
+    return radii[:count], distorted_radii[:count]
 
 
 def lens_keys(lens: Lens | None) -> dict[str, Any]:
@@ -121,23 +121,23 @@ def lens_keys(lens: Lens | None) -> dict[str, Any]:
     return {"dist_coeffs": list(lens.coefficients), "dist_model": lens.model}
 
 
-def _plain_name(model: object) -> str:
+def _canonical_name(model: object) -> str:
     """`CameraModelType.Kannala-Brandt` is `kannala_brandt`."""
     name = str(model or _POLYNOMIAL_NAMES[0]).rpartition(".")[2]
     return name.strip().lower().replace("-", "_").replace(" ", "_")
 
 
 def is_fisheye_model(model: object) -> bool:
-    return _plain_name(model) in _FISHEYE_NAMES
+    return _canonical_name(model) in _FISHEYE_NAMES
 
 
 def parse_lens(coefficients: Any, model: object = None) -> Lens | None:
-    """The lens that a file describes, or None if it bends nothing.
+    """The lens that a file describes, or None if it has no distortion.
 
     Raises:
         ValueError: With a cause that can be shown, if this is none of OpenCV's models.
     """
-    name = _plain_name(model)
+    name = _canonical_name(model)
     try:
         values = tuple(np.array(coefficients, dtype=float).ravel().tolist())
     except (TypeError, ValueError, OverflowError):

@@ -140,7 +140,7 @@ def survey_models(
         progress: Called with a stage's name, the number done and the total.
 
     Returns:
-        The facts of each model, and notes on the files that were passed over.
+        The facts of each model, and notes on the files that were skipped.
 
     Raises:
         InputError: There is no model, one cannot be read, or `out` exists or needs a unit that is not known.
@@ -152,7 +152,7 @@ def survey_models(
     if not Path(path).exists():
         raise InputError(path, "there is no such file or folder", "Give a model, or a folder of models")
     search = find_model_files(Path(path))
-    survey = ModelSurvey(notes=[f"{file.path} was passed over: {file.reason}" for file in search.skipped])
+    survey = ModelSurvey(notes=[f"{file.path} was skipped: {file.reason}" for file in search.skipped])
     tasks = _tasks(search.found, options)
     if options.out is None:
         _survey_each(tasks, survey, workers, progress)
@@ -250,17 +250,19 @@ def _survey_one(task: _ModelTask) -> _ModelOutcome:
         watertight=mesh.welded().is_closed,
         symmetries_discrete=found.to_bop().get("symmetries_discrete", []),
         symmetries_continuous=found.to_bop().get("symmetries_continuous", []),
-        declared_symmetries=_tested(mesh, task.declared, options),
+        declared_symmetries=_test_declared(mesh, task.declared, options),
         false_symmetries=faults,
     )
     info = {}
     if task.staging:
         # Published symmetries overlook features on purpose, and results are compared by them.
-        info = _write(mesh, task.declared if task.declared and not faults else found, task, task.staging)
+        info = _write_model(
+            mesh, task.declared if task.declared and not faults else found, task, task.staging
+        )
     return _ModelOutcome(facts, info, notes)
 
 
-def _tested(mesh: Mesh, declared: Symmetries, options: ModelsOptions) -> list[DeclaredSymmetry]:
+def _test_declared(mesh: Mesh, declared: Symmetries, options: ModelsOptions) -> list[DeclaredSymmetry]:
     if not declared or not options.symmetries:
         return []
     from ..models.surface_distance import SampledSurface
@@ -276,7 +278,7 @@ def _tested(mesh: Mesh, declared: Symmetries, options: ModelsOptions) -> list[De
     return tested
 
 
-def _write(mesh: Mesh, symmetries: Symmetries, task: _ModelTask, folder: Path) -> dict[str, Any]:
+def _write_model(mesh: Mesh, symmetries: Symmetries, task: _ModelTask, folder: Path) -> dict[str, Any]:
     assert task.units is not None
     to_mm = METRES_PER[task.units] * 1000
     shift_mm = np.zeros(3) if task.options.keep_origin else -mesh.centre * to_mm

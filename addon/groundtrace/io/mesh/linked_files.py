@@ -27,8 +27,8 @@ def as_on_disk(path: Path) -> Path:
     found = Path(path.anchor)
     for part in path.parts[1:]:
         if not os.path.exists(found / part) and os.path.isdir(found):  # noqa: PTH110, PTH112
-            alike = (entry.name for entry in found.iterdir() if _folded(entry.name) == _folded(part))
-            part = next(alike, part)
+            matches = (entry.name for entry in found.iterdir() if _folded(entry.name) == _folded(part))
+            part = next(matches, part)
         found /= part
     return found
 

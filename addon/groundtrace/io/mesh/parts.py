@@ -76,7 +76,7 @@ def cached_parts(inputs: Sequence[bytes], read: Callable[[], bytes]) -> list[Par
     return _decode_parts(cached("models", [_READER_VERSION, *inputs], read, is_current))
 
 
-def named_apart(parts: Sequence[Part]) -> list[Part]:
+def with_unique_names(parts: Sequence[Part]) -> list[Part]:
     """Numbers the names that parts of different shapes share: `rib_1` and `rib_2`."""
     shapes: dict[str, list[Mesh]] = {}
     numbers = []

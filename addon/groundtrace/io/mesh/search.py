@@ -23,12 +23,12 @@ _NOT_READ = (
     *(".c4d", ".abc", ".off", ".wrl", ".x3d", ".drc", ".pcd", ".xyz", ".pts", ".las", ".e57"),
 )
 # Names that say nothing about a model, which is then called after its folder. The better file is earlier.
-_PLAIN_STEMS = (
+_GENERIC_STEMS = (
     *("textured", "textured_simple", "textured_mesh", "model", "model_normalized", "normalized_model"),
     *("mesh", "visual", "scene", "object", "scan", "untitled", "raw_model", "nontextured", "merged_cloud"),
 )
 # Folders that sort one model's files. YCB's scans are in the order of their use.
-_PLAIN_FOLDERS = (
+_GENERIC_FOLDERS = (
     *("google_16k", "google_64k", "google_512k", "poisson", "tsdf", "clouds"),
     *("meshes", "mesh", "models", "model", "visual", "source", "scan", "export", "exports", "collision"),
     *(suffix[1:] for suffix in PREFERRED_SUFFIXES),
@@ -38,7 +38,7 @@ _COLLISION = re.compile(r"(^|[\W_])(collision|vhacd|coacd)($|[\W_\d])", re.IGNOR
 _BOP_FOLDERS = ("models", "models_cad", "models_reconst")
 _BOP_MODEL = re.compile(r"obj_\d+\.\w+", re.IGNORECASE)
 # A folder with one of these in it is our own output, or a Python environment.
-_NOT_THE_USERS = (STATE_FOLDER, "pyvenv.cfg")
+_GENERATED_FOLDER_MARKS = (STATE_FOLDER, "pyvenv.cfg")
 _MAX_FOLDERS = 200_000
 _REASONS_SHOWN = 5
 
@@ -76,14 +76,14 @@ def find_model_files(path: Path) -> ModelSearch:
     """
     path = path.resolve()
     if path.is_file():
-        return ModelSearch([ModelFile(_identity(path)[1], path)], [])
+        return ModelSearch([ModelFile(_folder_and_name(path)[1], path)], [])
     reasons: dict[Path, str] = {}
     files_by_model = defaultdict(list)
     for file in _candidates(_bop_folder(path) or path):
-        if reason := _fault(file):
+        if reason := _reason_to_skip(file):
             reasons[file] = reason
         else:
-            folder, name = _identity(file)
+            folder, name = _folder_and_name(file)
             files_by_model[folder, name.casefold()].append(file)
 
     chosen = []
@@ -91,12 +91,12 @@ def find_model_files(path: Path) -> ModelSearch:
         best, *others = sorted(files, key=_rank)
         chosen.append(best)
         reasons |= dict.fromkeys(others, f"the same model as {os.path.relpath(best, path)}")
-    reasons |= _companions(chosen)
+    reasons |= _auxiliary_files(chosen)
     chosen = sorted(set(chosen) - reasons.keys())
     skipped = [SkippedFile(file, reason) for file, reason in sorted(reasons.items())]
     if not chosen:
         raise _nothing_found(path, skipped)
-    names = names_apart([_identity(file)[1] for file in chosen], chosen)
+    names = names_apart([_folder_and_name(file)[1] for file in chosen], chosen)
     return ModelSearch(list(map(ModelFile, names, chosen)), skipped)
 
 
@@ -106,16 +106,16 @@ def names_apart(names: Sequence[str], files: Sequence[Path]) -> list[str]:
     for name, file in zip(names, files, strict=True):
         files_by_name[name].add(file)
     longer = {}
-    for name, namesakes in files_by_name.items():
-        if len(namesakes) == 1:
+    for name, same_named in files_by_name.items():
+        if len(same_named) == 1:
             continue
-        shared = Counter(part for file in namesakes for part in set(file.parts))
-        for file in namesakes:
-            telling = [readable(part) for part in file.parts[:-1] if shared[part] < len(namesakes)]
-            folders = [folder for folder in telling if folder != name]
+        shared = Counter(part for file in same_named for part in set(file.parts))
+        for file in same_named:
+            distinct_parts = [readable(part) for part in file.parts[:-1] if shared[part] < len(same_named)]
+            folders = [folder for folder in distinct_parts if folder != name]
             longer[name, file] = "_".join([*folders, name])
-        if len({longer[name, file] for file in namesakes}) < len(namesakes):  # they differ in no folder
-            longer |= {(name, file): f"{name}_{number}" for number, file in enumerate(sorted(namesakes), 1)}
+        if len({longer[name, file] for file in same_named}) < len(same_named):  # they differ in no folder
+            longer |= {(name, file): f"{name}_{number}" for number, file in enumerate(sorted(same_named), 1)}
     return [longer.get((name, file), name) for name, file in zip(names, files, strict=True)]
 
 
@@ -131,7 +131,7 @@ def _candidates(root: Path) -> Iterator[Path]:
     entered: set[str] = set()
     for folder, inner, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
-        is_foreign = bool(entered) and any(name in _NOT_THE_USERS for name in (*inner, *names))
+        is_foreign = bool(entered) and any(name in _GENERATED_FOLDER_MARKS for name in (*inner, *names))
         if real in entered or is_foreign:
             inner.clear()
             continue
@@ -144,7 +144,7 @@ def _candidates(root: Path) -> Iterator[Path]:
                 yield Path(folder, name)
 
 
-def _fault(file: Path) -> str | None:
+def _reason_to_skip(file: Path) -> str | None:
     kind = file.suffix.lower()
     if kind not in PREFERRED_SUFFIXES:
         return f"{kind} files are not read; export it as STL, OBJ or GLB"
@@ -153,10 +153,10 @@ def _fault(file: Path) -> str | None:
     return None
 
 
-def _identity(file: Path) -> tuple[Path, str]:
+def _folder_and_name(file: Path) -> tuple[Path, str]:
     """The folder that the file's model belongs to, and the model's name."""
-    home = next(folder for folder in file.parents if folder.name.lower() not in _PLAIN_FOLDERS)
-    if file.stem.lower() in _PLAIN_STEMS and home.name:
+    home = next(folder for folder in file.parents if folder.name.lower() not in _GENERIC_FOLDERS)
+    if file.stem.lower() in _GENERIC_STEMS and home.name:
         return home, readable(home.name)
     return home, readable(file.stem)
 
@@ -172,13 +172,13 @@ def _rank(file: Path) -> tuple[bool, int, int, int, Path]:
     return (
         _is_collision_shape(file) or file.stem.lower() == "nontextured",
         place(file.suffix, PREFERRED_SUFFIXES),
-        place(file.stem, _PLAIN_STEMS),
-        place(file.parent.name, _PLAIN_FOLDERS),
+        place(file.stem, _GENERIC_STEMS),
+        place(file.parent.name, _GENERIC_FOLDERS),
         file,
     )
 
 
-def _companions(files: list[Path]) -> dict[Path, str]:
+def _auxiliary_files(files: list[Path]) -> dict[Path, str]:
     """The files that serve the models in their own folder, and are not models themselves, with the reason."""
     reasons = {}
     for file in files:
@@ -186,8 +186,8 @@ def _companions(files: list[Path]) -> dict[Path, str]:
             reasons[file] = "a collision shape"
         elif file.suffix.lower() == ".blend":
             reasons[file] = "a .blend beside other models is taken for their source; name it to use it"
-    homes = {_identity(file)[0] for file in files if file not in reasons}
-    return {file: reason for file, reason in reasons.items() if _identity(file)[0] in homes}
+    homes = {_folder_and_name(file)[0] for file in files if file not in reasons}
+    return {file: reason for file, reason in reasons.items() if _folder_and_name(file)[0] in homes}
 
 
 def _nothing_found(folder: Path, skipped: list[SkippedFile]) -> InputError:

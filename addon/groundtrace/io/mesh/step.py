@@ -15,7 +15,7 @@ from ...core.errors import InputError, SetupError
 from ...core.mesh import Material, Mesh, concatenate
 from ..files import read_bytes
 from .linked_files import require_linked
-from .parts import Part, cached_parts, encode_parts, named_apart
+from .parts import Part, cached_parts, encode_parts, with_unique_names
 
 SUFFIXES = (".step", ".stp")
 # No triangle strays further from the true surface than this share of its part's size: 0.02 mm in 100 mm.
@@ -109,7 +109,7 @@ def _convert(files: dict[Path, bytes], path: Path) -> list[Part]:
     if not parts:
         _require_no_other_format(files, path)
         raise InputError(path, "no surface can be read from it", _REMEDY)
-    return named_apart(parts)
+    return with_unique_names(parts)
 
 
 def _require_no_other_format(files: dict[Path, bytes], path: Path) -> None:

@@ -14,7 +14,7 @@ from ...core.mesh import Material, Mesh, concatenate
 from ...core.poses import Floats
 from ..files import read_bytes
 from ..images import read_texture
-from .parts import Part, cached_parts, encode_parts, named_apart
+from .parts import Part, cached_parts, encode_parts, with_unique_names
 
 _MM_PER_UNIT = (0.001, 1, 10, 25.4, 304.8, 1000)  # in the order of lib3mf's ModelUnit
 
@@ -44,7 +44,7 @@ def _convert(content: bytes, path: Path) -> list[Part]:
         for body, placement in _placed(item.GetObjectResource(), _matrix(item.GetObjectTransform())):
             placement[:3, 3] *= to_mm
             parts.append(Part(body.GetName() or "body", _mesh(body, model, path).scaled(to_mm), placement))
-    return named_apart(parts)
+    return with_unique_names(parts)
 
 
 def _with_content_types(content: bytes) -> bytes:
