@@ -18,6 +18,7 @@ _BOX_FACES = _BOX_SIDES[:, [0, 1, 2, 0, 2, 3]].reshape(12, 3)
 _TINY = 1e-30  # stands in for a length or an area of 0 that would be divided by
 _SAME_SHAPE = 5e-5  # of the diagonal: above the rounding of float32 and of text files, below any real edit
 _PAIRS_AT_ONCE = 4_000_000  # 32 MB of distances
+_ROWS_IN_CACHE = 16_384  # arithmetic on blocks that stay in the processor's cache is twice as fast
 _ATLAS_SIDE_PX = 4096
 _ATLAS_MARGIN_PX = 2  # keeps a filtered look-up out of the next cell
 _PER_VERTEX: dict[str, Any] = {"colors": np.full(3, 255, np.uint8), "uv": np.zeros(2), "normals": np.zeros(3)}
@@ -148,12 +149,13 @@ class Mesh:
     @cached_property
     def area_vectors(self) -> Floats:
         """(F, 3): each face's normal times its area."""
-        first, second, third = np.ascontiguousarray(self.faces.T)
-        axes = np.ascontiguousarray(self.vertices.T)  # an axis at a time is three times as fast as np.cross
-        a = axes.take(first, axis=1)
-        ux, uy, uz = axes.take(second, axis=1) - a
-        vx, vy, vz = axes.take(third, axis=1) - a
-        return np.column_stack([uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx]) / 2
+        axes = np.ascontiguousarray(self.vertices.T)
+        doubled = np.empty((len(self.faces), 3))
+        for start in range(0, len(self.faces), _ROWS_IN_CACHE):
+            rows = slice(start, start + _ROWS_IN_CACHE)
+            a, b, c = (axes.take(corner, axis=1) for corner in self.faces[rows].T)
+            doubled[rows] = np.cross(b - a, c - a, axis=0).T
+        return doubled / 2
 
     @cached_property
     def areas(self) -> Floats:
@@ -262,19 +264,22 @@ def _distinct_rows(tables: Sequence[NDArray[Any]]) -> tuple[Ints, Ints]:
 
     Sorting by a hash brings equal rows together, so only the distinct ones are sorted by their values.
     """
-    columns = [column + 0.0 for table in tables for column in table.T]  # adding 0 makes -0 into 0
-    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
-    for column in columns:
-        hashes ^= column.astype(np.float64).view(np.uint64)
-        for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64
-            hashes ^= hashes >> np.uint64(30)
-            hashes *= np.uint64(factor)
+    rows = np.hstack(tables)
+    hashes = np.zeros(len(rows), dtype=np.uint64)
+    for start in range(0, len(rows), _ROWS_IN_CACHE):
+        block = hashes[start : start + _ROWS_IN_CACHE]
+        for column in rows[start : start + _ROWS_IN_CACHE].T:
+            block ^= (column.astype(np.float64) + 0).view(np.uint64)  # adding 0 makes -0 into 0
+            for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64
+                block ^= block >> np.uint64(30)
+                block *= np.uint64(factor)
     order = np.argsort(hashes)
-    is_new = np.arange(len(order)) == 0
-    for column in columns:
-        is_new[1:] |= np.diff(column[order]) != 0
+    is_new = np.zeros(len(rows), dtype=bool)
+    is_new[:1] = True
+    for column in rows.take(order, axis=0).T:
+        is_new[1:] |= column[1:] != column[:-1]
     distinct = order[is_new]
-    by_value = np.lexsort([column[distinct] for column in reversed(columns)])
+    by_value = np.lexsort(rows[distinct].T[::-1])
     inverse = np.empty_like(order)
     inverse[order] = np.argsort(by_value)[np.cumsum(is_new) - 1]
     return distinct[by_value], inverse

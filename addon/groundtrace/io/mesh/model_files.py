@@ -1,6 +1,5 @@
 """Reading a model from any file that holds one. Each format has one reader, which all commands use."""
 
-import io
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from ...core.errors import GroundtraceError, InputError
 from ...core.mesh import Mesh, concatenate
-from ...core.poses import Unit
+from ...core.poses import Floats, Unit
 from ..files import read_bytes
 from . import blender_import, gltf, obj, ply, step, threemf
 from .parts import Part, cached_parts, encode_parts
@@ -25,7 +24,7 @@ _REMEDY = "Export it again as PLY, OBJ, STL or GLB"
 _CONVERTED_TO: dict[str, Unit] = {".fbx": "m", ".dae": "m", **dict.fromkeys(_ASSEMBLY_SUFFIXES, "mm")}
 _METRES_BY_CUSTOM = (*gltf.SUFFIXES, ".blend")
 _STL_HEADER_BYTES = 84
-_STL_TRIANGLE_BYTES = 50
+_STL_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
 
 
 def read_model(path: Path, *, body: str | None = None, blender: Path | None = None) -> Mesh:
@@ -160,27 +159,28 @@ def _require_supported_count(faces: int, path: Path) -> None:
 
 
 def _decode_stl(content: bytes) -> Mesh:
-    from trimesh.exchange.stl import load_stl  # half a second, which other formats do not pay
-
     # A binary header may begin with "solid" too, but the count that ends it has a zero byte.
-    if b"\0" not in content[:_STL_HEADER_BYTES]:
-        content = content.lower()
-        if b"endsolid" not in content[content.rfind(b"endfacet") :]:
-            raise ValueError("it has no `endsolid` line at its end")
-        facets = re.sub(rb"(?m)^\W*(end)?solid.*", b"", content)  # a name may be any word, in any encoding
-        declared = facets.count(b"endfacet")
-        content = b"solid\n" + facets + b"\nendsolid\n"
-    else:
-        declared = int.from_bytes(content[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
-        size = _STL_HEADER_BYTES + _STL_TRIANGLE_BYTES * declared
-        padding = content[size:]
-        if len(content) < size or (len(padding) % _STL_TRIANGLE_BYTES == 0 and padding.strip(b"\0")):
-            held = max(0, len(content) - _STL_HEADER_BYTES) // _STL_TRIANGLE_BYTES
-            raise ValueError(f"it declares {declared:,} triangles, and holds {held:,}")
-        content = content[:size]
-    if not declared:
-        return Mesh(np.empty((0, 3)), np.empty((0, 3), dtype=np.int64))
-    loaded = load_stl(io.BytesIO(content))
-    if len(loaded["faces"]) != declared:
-        raise ValueError(f"it has {declared:,} facets, and corners for {len(loaded['faces']):,}")
-    return Mesh(np.array(loaded["vertices"], dtype=float), np.array(loaded["faces"])).welded()
+    is_binary = b"\0" in content[:_STL_HEADER_BYTES]
+    corners = _binary_stl_corners(content) if is_binary else _text_stl_corners(content.lower())
+    return Mesh(corners, np.arange(len(corners)).reshape(-1, 3)).welded()
+
+
+def _binary_stl_corners(content: bytes) -> Floats:
+    declared = int.from_bytes(content[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
+    size = _STL_HEADER_BYTES + _STL_FACET.itemsize * declared
+    padding = content[size:]
+    if len(content) < size or (len(padding) % _STL_FACET.itemsize == 0 and padding.strip(b"\0")):
+        held = max(0, len(content) - _STL_HEADER_BYTES) // _STL_FACET.itemsize
+        raise ValueError(f"it declares {declared:,} triangles, and holds {held:,}")
+    facets = np.frombuffer(content, _STL_FACET, declared, _STL_HEADER_BYTES)
+    return np.asarray(facets["corners"], dtype=np.float32).reshape(-1, 3)
+
+
+def _text_stl_corners(content: bytes) -> Floats:
+    if b"endsolid" not in content[max(0, content.rfind(b"endfacet")) :]:
+        raise ValueError("it has no `endsolid` line at its end")
+    facets = re.sub(rb"(?m)^\W*(end)?solid.*", b"", content)  # a name may be any word, in any encoding
+    corners = np.array(re.findall(rb"vertex\s+(\S+)\s+(\S+)\s+(\S+)", facets), dtype=float).reshape(-1, 3)
+    if len(corners) != 3 * (declared := facets.count(b"endfacet")):
+        raise ValueError(f"it has {declared:,} facets, and {len(corners):,} corners")
+    return corners
