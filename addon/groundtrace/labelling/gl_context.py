@@ -20,6 +20,7 @@ _EGL_CUDA_DEVICE_NV = 0x323A
 _EGL_EXTENSIONS = 0x3055
 # From osmesa.h: a core profile (0x33, 0x34), with a major (0x36) and a minor (0x37) version of 3.
 _OSMESA_OPENGL_3_3 = (0x33, 0x34, 0x36, 3, 0x37, 3, 0)
+_GL_ZERO_TO_ONE = 0x935F
 _GL_UNSIGNED_BYTE = 0x1401
 _DRIVERS = {
     "egl": "Install a driver (on Debian and Ubuntu: apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri),"
@@ -76,6 +77,20 @@ def gl_functions() -> Any:
     for version in ("1_0", "1_1", "1_2", "1_3", "1_5", "2_0", "3_0"):
         names |= vars(importlib.import_module(f"OpenGL.raw.GL.VERSION.GL_{version}"))
     return SimpleNamespace(**names)
+
+
+def use_depth_from_zero_to_one(GL: Any) -> bool:
+    """Makes clip-space depth run from 0 to 1, if the context can: macOS stops short of OpenGL 4.5."""
+    version = np.zeros(2, dtype=np.int32)
+    GL.glGetIntegerv(GL.GL_MAJOR_VERSION, version[:1])
+    GL.glGetIntegerv(GL.GL_MINOR_VERSION, version[1:])
+    if tuple(version) < (4, 5):
+        return False
+    from OpenGL.platform import PLATFORM  # the PyOpenGL that pyrender pins does not know the function
+
+    address = ctypes.cast(PLATFORM.getExtensionProcedure(b"glClipControl"), ctypes.c_void_p).value
+    ctypes.CFUNCTYPE(None, ctypes.c_uint, ctypes.c_uint)(address or 0)(GL.GL_LOWER_LEFT, _GL_ZERO_TO_ONE)
+    return True
 
 
 def new_name(generate: Callable[..., object]) -> int:

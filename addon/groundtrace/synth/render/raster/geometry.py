@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ....core.camera import Camera
 from ....core.frustum import NEAR_M, side_planes
 from ....core.poses import Floats
+from ....labelling.gl_context import use_depth_from_zero_to_one
 from ....labelling.rasterizer import viewport_row
 from ...scene.scene import NO_COLOR_ERROR, Material, SceneObject
 from .gl import Program, Texture
@@ -69,7 +70,9 @@ def _in_view(objects: Objects, camera: Camera, camera_from_world: Floats) -> Ite
     is_inside = (camera_from_vertex[:, :, 3] @ planes.T).min(axis=1) > -objects.radii_m
     viewports = np.tile(viewport_row(camera.image), (len(is_inside), 1, 1))
     poses = np.hstack([camera.K @ camera_from_vertex, camera_from_vertex, viewports], dtype=np.float32)
-    for k in np.flatnonzero(is_inside):
+    is_prop = np.array([obj.role == "prop" for obj in objects.objects], dtype=bool)
+    nearest_first = np.lexsort([camera_from_vertex[:, 2, 3], is_prop])  # props are large, and mostly behind
+    for k in nearest_first[is_inside[nearest_first]]:
         yield _InView(
             objects.objects[k], objects.materials[k], poses[k], camera_from_vertex[k], objects.radii_m[k]
         )
@@ -81,7 +84,9 @@ class GeometryPasses:
     def __init__(self, GL: Any, is_software: bool) -> None:
         self._gl = GL
         self._is_software = is_software
-        self._program = cache(partial(Program, GL, "mesh.vert"))
+        # A shader that writes its own depth runs for hidden fragments too, so it does so only where it must.
+        depth_macro = "EARLY_DEPTH" if use_depth_from_zero_to_one(GL) else "SHADER_DEPTH"
+        self._program = cache(lambda name, macros=(): Program(GL, "mesh.vert", name, (depth_macro, *macros)))
         self._uploads: OrderedDict[tuple[str, type, str], Any] = OrderedDict()
         self._uploaded_bytes = 0
         self.run = ""
@@ -179,6 +184,8 @@ class GeometryPasses:
                 values["roughness"] = 1
         if changed.color_error != NO_COLOR_ERROR:
             macros.append("COLOR_ERROR")
+        if changed.emission or any(own.emission):
+            macros.append("EMITS")
         if any(uv == "mesh_uv" for _, uv in maps.values()):
             macros.append("UV")
         macros += [f"{name.upper()} {uv}" for name, (_, uv) in maps.items()]

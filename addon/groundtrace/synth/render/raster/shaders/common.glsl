@@ -59,3 +59,34 @@ vec4 average_on_plane(usampler2D occlusion, ivec2 first, int side, float step, v
     }
     return sum / total;
 }
+
+#ifdef SURFACE
+uniform vec4 material[6];
+#define BASE_COLOR material[0].rgb
+#define METALLIC material[0].a
+#define TINT material[1].rgb
+#define ROUGHNESS material[1].a
+#define LIFT material[2].rgb
+#define SPECULAR material[2].a
+#define EMISSION material[3].rgb
+#define GLOW material[3].a
+#define HSV_CHANGE material[4].xyz
+#define IDENTITY material[5].x
+
+vec3 changed_in_hsv(vec3 rgb, vec3 change) {
+    float value = max(rgb.r, max(rgb.g, rgb.b));
+    float chroma = value - min(rgb.r, min(rgb.g, rgb.b));
+    vec3 sixths = (rgb.gbr - rgb.brg) / (chroma + 1e-10) + vec3(0.0, 2.0, 4.0);
+    float hue = (value == rgb.r ? sixths.r : value == rgb.g ? sixths.g : sixths.b) / 6.0 + change.x;
+    vec3 pure = clamp(abs(fract(hue + vec3(1.0, 2.0 / 3.0, 1.0 / 3.0)) * 6.0 - 3.0) - 1.0, 0.0, 1.0);
+    return change.z * (value - min(chroma * change.y, value) * (1.0 - pure));
+}
+
+// Applies what the view changes of a colour. The vertex shader does so unless there is a texture.
+vec3 varied(vec3 albedo) {
+#ifdef COLOR_ERROR
+    albedo = changed_in_hsv(albedo, HSV_CHANGE);
+#endif
+    return albedo * TINT + LIFT;
+}
+#endif

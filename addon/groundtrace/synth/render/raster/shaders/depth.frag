@@ -6,7 +6,9 @@ out uint identity;
 #endif
 
 void main() {
+#ifdef SHADER_DEPTH
     gl_FragDepth = NEAR_M * gl_FragCoord.w;
+#endif
 #ifdef IDENTITY
     identity = uint(object.x);
 #endif

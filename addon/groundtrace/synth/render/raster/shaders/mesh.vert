@@ -10,8 +10,6 @@ uniform vec4 pose[7];
 
 #ifdef SURFACE
 out vec3 normal;
-#endif
-#ifdef VERTEX_COLORS
 out vec3 color;
 #endif
 #ifdef UV
@@ -28,11 +26,18 @@ out vec3 box_normal;
 
 void main() {
     gl_Position = clip_position(position, pose[0], pose[1], pose[2], pose[6], NEAR_M);
+#ifdef EARLY_DEPTH
+    gl_Position.z = NEAR_M;
+#endif
 #ifdef SURFACE
     normal = model_normal * mat3(pose[3].xyz, pose[4].xyz, pose[5].xyz);
-#endif
+    color = BASE_COLOR;
 #ifdef VERTEX_COLORS
-    color = model_color;
+    color *= model_color;
+#endif
+#ifndef COLOR_MAP
+    color = varied(color);
+#endif
 #endif
 #ifdef UV
     mesh_uv = model_uv;

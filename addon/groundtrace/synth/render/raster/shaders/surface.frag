@@ -1,23 +1,9 @@
 // The geometry pass: stores each pixel's identity, normal and material, for shade.frag to light.
 
-uniform vec4 material[6];
-#define BASE_COLOR material[0].rgb
-#define METALLIC material[0].a
-#define TINT material[1].rgb
-#define ROUGHNESS material[1].a
-#define LIFT material[2].rgb
-#define SPECULAR material[2].a
-#define EMISSION material[3].rgb
-#define GLOW material[3].a
-#define HSV_CHANGE material[4].xyz
-#define IDENTITY material[5].x
-
 uniform sampler2D color_map, roughness_map, metallic_map, normal_map, emission_map;
 
 in vec3 normal;
-#ifdef VERTEX_COLORS
 in vec3 color;
-#endif
 #ifdef UV
 in vec2 mesh_uv;
 #endif
@@ -44,15 +30,6 @@ vec3 to_linear(vec3 srgb) {
     return srgb * (srgb * (srgb * 0.305 + 0.6825) + 0.0125);
 }
 
-vec3 changed_in_hsv(vec3 rgb, vec3 change) {
-    float value = max(rgb.r, max(rgb.g, rgb.b));
-    float chroma = value - min(rgb.r, min(rgb.g, rgb.b));
-    vec3 sixths = (rgb.gbr - rgb.brg) / (chroma + 1e-10) + vec3(0.0, 2.0, 4.0);
-    float hue = (value == rgb.r ? sixths.r : value == rgb.g ? sixths.g : sixths.b) / 6.0 + change.x;
-    vec3 pure = clamp(abs(fract(hue + vec3(1.0, 2.0 / 3.0, 1.0 / 3.0)) * 6.0 - 3.0) - 1.0, 0.0, 1.0);
-    return change.z * (value - min(chroma * change.y, value) * (1.0 - pure));
-}
-
 #ifdef NORMAL_MAP
 // The tangents follow from how the point and its UV coordinates change from pixel to pixel.
 vec3 mapped_normal(vec3 n, vec2 uv) {
@@ -74,17 +51,11 @@ void main() {
         : facing.y > facing.z ? vec2(-side.y * p.x, p.z) : vec2(-side.z * p.y, p.x);
 #endif
     // Each of the macros that end in _MAP names the UV coordinates of its texture.
-    vec3 albedo = BASE_COLOR;
-#ifdef VERTEX_COLORS
-    albedo *= color;
-#endif
 #ifdef COLOR_MAP
-    albedo *= to_linear(look_up(color_map, COLOR_MAP));
+    vec3 albedo = varied(color * to_linear(look_up(color_map, COLOR_MAP)));
+#else
+    vec3 albedo = color;
 #endif
-#ifdef COLOR_ERROR
-    albedo = changed_in_hsv(albedo, HSV_CHANGE);
-#endif
-    albedo = albedo * TINT + LIFT;
 
     float roughness = ROUGHNESS, metallic = METALLIC;
     vec3 emission = EMISSION;
@@ -101,7 +72,11 @@ void main() {
 #ifdef NORMAL_MAP
     n = mapped_normal(n, NORMAL_MAP);
 #endif
+#ifdef EMITS
     emission += GLOW * albedo;
+#else
+    emission = vec3(0.0);
+#endif
 
     // Roots spend the 8 bits of a colour evenly for the eye. Emission is a colour times a float.
     float brightest = max(emission.r, max(emission.g, emission.b));
@@ -112,5 +87,7 @@ void main() {
         floatBitsToUint(brightest) & ~255u | uint(int(clamp(SPECULAR, 0.0, 1.0) * 255.0))
     );
     identity = uint(int(IDENTITY));
+#ifdef SHADER_DEPTH
     gl_FragDepth = NEAR_M * gl_FragCoord.w;
+#endif
 }
