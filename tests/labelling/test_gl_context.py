@@ -1,5 +1,6 @@
 """Which device OpenGL runs on, with a mock of EGL, and what a failure says."""
 
+import gc
 import warnings
 from types import SimpleNamespace
 
@@ -58,3 +59,12 @@ def test_a_rejected_shader_is_an_error_with_the_drivers_log():
     shader = b"#version 330 core\nvoid main() { undeclared = 1.0; }"
     with pytest.raises(SetupError, match="undeclared"):
         gl_context.compile_program(gl_context.gl_functions(), shader, shader)
+
+
+def test_a_context_outlives_another_that_is_collected():
+    kept = gl_context.open_context()
+    gl_context.open_context()
+    gc.collect()
+    kept.make_current()
+    GL = gl_context.gl_functions()
+    assert GL.glGetString(GL.GL_RENDERER)

@@ -15,9 +15,10 @@ import yaml
 
 import groundtrace
 from support import rigs
+from support.blender import blenderproc_run
 from support.commands import GROUNDTRACE, error_codes, refused, run
 from support.datasets import contents, copy
-from support.paths import MODELS
+from support.paths import CHECKOUT, MODELS
 from support.raycast import load
 
 OPTIONS = {"seed": 3, "frames": 2, "resolution": (200, 150)}
@@ -204,3 +205,20 @@ def test_synthesize_gives_the_stored_runs_images_in_any_order_and_process(raster
         with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
             assert everything_of(pool.submit(dataset.__getitem__, 3).result(60)) == everything_of(stored[3])
     assert not list(tmp_path.iterdir())
+
+
+def test_the_threads_of_a_dask_worker_make_the_same_files(raster_run, tmp_path):
+    from distributed import LocalCluster
+
+    settings = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with LocalCluster(n_workers=1, threads_per_worker=2, **settings) as cluster:
+        run("generate", *RASTER, "--out", tmp_path / "run", "--scheduler", cluster.scheduler_address)
+    assert results_of(tmp_path / "run") == results_of(raster_run)
+
+
+@pytest.mark.blender
+def test_blenderproc_run_takes_the_engine(raster_run, tmp_path):
+    flags = [*FLAGS, "--engine", "raster", "--scenes", 1, "--out", tmp_path / "run"]
+    blenderproc_run(CHECKOUT / "bproc_scripts/generate.py", tmp_path, "clutter", *flags)
+    frame = "dump/frames/plugin_000001"
+    assert contents(tmp_path / "run" / frame) == contents(raster_run / frame)

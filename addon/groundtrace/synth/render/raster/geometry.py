@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.camera import Camera
+from ....core.errors import InputError
 from ....core.frustum import NEAR_M, side_planes
 from ....core.poses import Floats
 from ....labelling.gl_context import use_depth_from_zero_to_one
 from ....labelling.rasterizer import viewport_row
 from ...scene.scene import NO_COLOR_ERROR, Material, SceneObject
 from .gl import Program, Texture
+from .limits import USE_CYCLES
 from .meshes import DENSE_FACES, Part, UploadedMesh, origin_of
 from .silhouettes import SilhouetteStencil
 
@@ -156,6 +158,10 @@ class GeometryPasses:
         """Combines the mesh's own material with what the view changes of it."""
         own = part.material
         changed = seen.material
+        if changed.transmission or changed.alpha not in (None, 1):
+            raise InputError(
+                seen.obj.name, "its material is transparent, which the raster engine cannot draw", USE_CYCLES
+            )
         maps = {name: (texture, "mesh_uv") for name, texture in part.maps.items()}
         macros = ["SURFACE"]
         uniforms: dict[str, Any] = {"pose": seen.pose}

@@ -115,7 +115,7 @@ class RasterRenderer:
         return Rendering(light, depth_m, identity, silhouettes=stencil.masks(stencil_bits))
 
     def close(self) -> None:
-        """Frees the meshes and textures. Closing the context would end the mask pass's display too."""
+        """Frees the meshes and textures. The context ends with this object."""
         self._platform.make_current()
         self._geometry.trim_cache(most_bytes=0)
 
