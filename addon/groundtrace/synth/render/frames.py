@@ -3,20 +3,28 @@
 It is the same for every engine.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+import cv2
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.camera import Camera
+from ...core.lens_remap import (
+    label_pinhole,
+    nearest_index,
+    picture_pinhole,
+    pinhole_places,
+    sample_inverse_depth,
+)
 from ...core.poses import Floats, Ints
 from ...datasets.dump.records import Frame, Manifest
 from ...datasets.dump.writer import manifest_of
-from ...sensors.camera_response import Response, apply_response
-from ...sensors.lens import passes_through_lens, picture_through_lens
+from ...sensors.camera_response import Response, apply_response, metered_exposure_ev
 from ..recipe.schema import ResponseRanges
+from ..scene.rng import sample
 from ..scene.scene import Scene, View
-from .camera_response import sample_response
 from .renderer import Rendering
 
 
@@ -40,13 +48,13 @@ def finish_frame(
     identity = rendering.identity
     depth_m: Floats = rendering.depth_m
     if view.camera.lens:
-        light = picture_through_lens(light, view.camera)
-        identity, depth_m = passes_through_lens(identity, depth_m, view.camera)
+        light = _picture_through_lens(light, view.camera)
+        identity, depth_m = _passes_through_lens(identity, depth_m, view.camera)
 
     env = view.record.env
     rng = np.random.default_rng(view.seed)
     if response is not None:
-        picture, sampled = sample_response(light, response, rng)
+        picture, sampled = _sampled_picture(light, response, rng)
         env = env | {"response": asdict(sampled)}
     elif rendering.is_tone_mapped:
         picture = np.rint(light).astype(np.uint8)
@@ -61,3 +69,40 @@ def finish_frame(
 def _highlights_compressed(light: Floats) -> Floats:
     """Reinhard's curve. Like Blender's Filmic, it shows 0.18 as about middle grey, and clips no highlight."""
     return light / (light + np.float32(0.65))
+
+
+def _picture_through_lens(picture: Floats, camera: Camera) -> Floats:
+    """Interpolates the (H, W, 3) colours of `picture_pinhole`."""
+    columns, rows = pinhole_places(camera, picture_pinhole(camera), camera.image)
+    return cv2.remap(np.asarray(picture, dtype=np.float32), columns, rows, cv2.INTER_LINEAR)
+
+
+def _passes_through_lens(identity: Ints, depth_m: Floats, camera: Camera) -> tuple[Ints, Floats]:
+    """Resamples the identity and the depth of `label_pinhole`, with `inf` for the sky. Nothing is blended."""
+    columns, rows = pinhole_places(camera, label_pinhole(camera), camera.image)
+    with np.errstate(divide="ignore"):
+        depth_m = 1 / sample_inverse_depth(1 / depth_m, columns, rows, identity)
+    return identity.ravel()[nearest_index(columns, rows, identity.shape)], depth_m
+
+
+def _sampled_picture(
+    light: Floats, ranges: ResponseRanges, rng: np.random.Generator
+) -> tuple[NDArray[np.uint8], Response]:
+    """The picture of (H, W, 3) linear light, and the response that was sampled for it."""
+    response = Response(
+        exposure_ev=sample(rng, ranges.exposure_ev),
+        warmth_ev=sample(rng, ranges.warmth_ev),
+        tint_ev=sample(rng, ranges.tint_ev),
+        contrast=sample(rng, ranges.contrast),
+        saturation=sample(rng, ranges.saturation),
+        blur_px=sample(rng, ranges.blur_px),
+        shot_noise=sample(rng, ranges.shot_noise),
+        read_noise=sample(rng, ranges.read_noise),
+        sharpen=sample(rng, ranges.sharpen),
+    )
+    if ranges.jpeg_quality is not None:
+        response = replace(response, jpeg_quality=round(sample(rng, ranges.jpeg_quality)))
+    if ranges.brightness is not None:
+        metered_ev = metered_exposure_ev(light, response, sample(rng, ranges.brightness))
+        response = replace(response, exposure_ev=response.exposure_ev + metered_ev)
+    return apply_response(light, response, rng), response

@@ -41,7 +41,7 @@ _IMAGES_WORTH_A_PROCESS = 12
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateOptions(Overrides):
-    """The options of `generate`. Where a value is None, the recipe's own holds.
+    """The options of `generate`. Where a value is None, the recipe's is used.
 
     Args:
         models, units: A folder of models to use in place of the recipe's classes, and their unit.
@@ -159,10 +159,10 @@ def run_generate(
         )
     with exclusive(run.work / "locks" / f"shard-{shard}-of-{shards}", run.root), ExitStack() as pools:
         try:
-            rendering, deriving = _open_pools(job, workers, len(scenes), pools)
+            rendering, labelling = _open_pools(job, workers, len(scenes), pools)
             messages = WorkerMessages(job, announce)
             render = rasterize_scene if plan.is_rasterized else render_scene
-            Scheduler(job, render, rendering, deriving, result, progress, messages).run(scenes)
+            Scheduler(job, render, rendering, labelling, result, progress, messages).run(scenes)
         finally:
             _close(job, workers, scenes)
         if result.labels.images:
@@ -202,8 +202,8 @@ def _open_pools(job: RenderJob, workers: Workers, scenes: int, pools: ExitStack)
         return Pool(pool.executor, 2 * pool.size), pool
     blenders = job.blenders or 1
     labellers = min(blenders, max(1, core_count() // 4))
-    deriving = pools.enter_context(open_pool(labellers, scenes, isolated=True))
-    return Pool(pools.enter_context(ThreadPoolExecutor(2 * blenders)), 2 * blenders), deriving
+    labelling = pools.enter_context(open_pool(labellers, scenes, isolated=True))
+    return Pool(pools.enter_context(ThreadPoolExecutor(2 * blenders)), 2 * blenders), labelling
 
 
 def _raster_processes(job: RenderJob, scenes: int) -> int:

@@ -55,7 +55,7 @@ def claim(run: RunFolder, plan: Plan) -> Plan:
     """Takes a new folder for the plan, or checks that the run in it was made from the same.
 
     Returns:
-        The plan with the run's seed. If it names none, the first shard to get here draws one for all.
+        The plan with the run's seed. If it names none, the first shard to get here samples one for all.
 
     Raises:
         InputError: The folder holds anything else.
@@ -242,12 +242,12 @@ def default_folder(plan: Plan) -> Path:
     # On another processor the same command can have another hash.
     for other in sorted(DEFAULT_PARENT.glob(f"{name}-{'[0-9a-f]' * 8}")):
         with suppress(InputError):
-            if _holds(RunFolder(str(other)), plan):
+            if _has_same_config(RunFolder(str(other)), plan):
                 return other
     return folder
 
 
-def _holds(run: RunFolder, plan: Plan) -> bool:
+def _has_same_config(run: RunFolder, plan: Plan) -> bool:
     """Whether the run's dump has the plan's configuration. A plan without a seed fits a random one, or 0."""
     stored = open_dump(run.dump.root).capture
     is_named_for_seed = run.root.name.endswith(stored.config_sha256[:8])

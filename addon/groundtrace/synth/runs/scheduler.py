@@ -21,7 +21,7 @@ from .render_job import RenderJob, WorkerMessages
 from .worker_tasks import label_on_own_gpu, open_mask_renderer
 
 _FAILURES_IN_A_ROW = 5
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_INTERVAL_S = 0.5
 
 RenderTask = Callable[[RenderJob, int], GroundtraceError | Summary | None]
 """Renders what a scene lacks. Returns why that failed, or the scene's summary if it also labelled it."""
@@ -47,21 +47,21 @@ class Scheduler:
     job: RenderJob
     render: RenderTask
     rendering: Pool
-    deriving: Pool
+    labelling: Pool
     result: GenerateResult
     progress: Progress
     messages: WorkerMessages
 
     def __post_init__(self) -> None:
         self._renders: dict[Future[Any], int] = {}
-        self._derivations: set[Future[Any]] = set()
+        self._label_tasks: set[Future[Any]] = set()
         self._on_disk: dict[int, int] = {}
         self._failures_in_a_row = 0
 
     def run(self, scenes: range) -> None:
         # A machine without OpenGL should say so now, and not after its first scene.
-        self._derive(open_mask_renderer, self.job)
-        self._take_stock(scenes)
+        self._submit_to_labellers(open_mask_renderer, self.job)
+        self._verify_stored_frames(scenes)
         per_scene = self.job.plan.frames_per_scene
         to_render: deque[int] = deque()
         to_label: deque[int] = deque()
@@ -72,29 +72,29 @@ class Scheduler:
         self._forecast = Forecast(self.job, missing, self.messages.announce)
         self._counter = Counter(self.progress, "Rendering", missing)
         try:
-            while to_render or to_label or self._renders or self._derivations:
+            while to_render or to_label or self._renders or self._label_tasks:
                 self._start_renders(to_render)
-                while to_label and len(self._derivations) <= 2 * self.deriving.size:
-                    self._derive(label_on_own_gpu, self.job, to_label.popleft())
+                while to_label and len(self._label_tasks) <= 2 * self.labelling.size:
+                    self._submit_to_labellers(label_on_own_gpu, self.job, to_label.popleft())
                 to_label += self._collect()
         finally:
-            for future in (*self._renders, *self._derivations):
+            for future in (*self._renders, *self._label_tasks):
                 future.cancel()
 
-    def _take_stock(self, scenes: range) -> None:
+    def _verify_stored_frames(self, scenes: range) -> None:
         self._on_disk = dict.fromkeys(scenes, 0)
         if not (self.job.run.dump.root / CAPTURE).exists():
             return
         started = [scene for scene in self.job.run.dump.scenes() if scene in scenes]
         counter = Counter(self.progress, "Verifying", len(started))
-        verified = self.deriving.map(partial(resume.whole_frames, self.job), started)
+        verified = self.labelling.map(partial(resume.whole_frames, self.job), started)
         for scene, (count, notes) in zip(started, verified, strict=True):
             self._on_disk[scene] = count
             self.result.notes += notes
             counter.step()
 
-    def _derive(self, function: Callable[..., object], *arguments: object) -> None:
-        self._derivations.add(self.deriving.executor.submit(function, *arguments))
+    def _submit_to_labellers(self, function: Callable[..., object], *arguments: object) -> None:
+        self._label_tasks.add(self.labelling.executor.submit(function, *arguments))
 
     def _start_renders(self, waiting: deque[int]) -> None:
         if self._failures_in_a_row >= _FAILURES_IN_A_ROW:
@@ -108,8 +108,8 @@ class Scheduler:
 
     def _collect(self) -> list[int]:
         """Waits a moment for tasks to end. Returns the scenes that are now rendered."""
-        running = [*self._renders, *self._derivations]
-        finished = wait(running, timeout=_SECONDS_BETWEEN_LOOKS, return_when=FIRST_COMPLETED).done
+        running = [*self._renders, *self._label_tasks]
+        finished = wait(running, timeout=_POLL_INTERVAL_S, return_when=FIRST_COMPLETED).done
         self.messages.read()
         for scene in self._renders.values():
             self._count_frames(scene)
@@ -119,11 +119,11 @@ class Scheduler:
             if future in self._renders:
                 rendered += self._rendered(self._renders.pop(future), future)
             else:
-                self._derived(future)
+                self._label_task_done(future)
         return rendered
 
     def _count_frames(self, scene: int) -> None:
-        """The disk is the one thing that every kind of worker shares with this process."""
+        """The disk is all that every kind of worker shares with this process."""
         frames = self.job.run.dump.root / "frames"
         count = sum((frames / name).exists() for name in self.job.frame_ids(scene))
         self.result.rendered += count - self._on_disk[scene]
@@ -154,8 +154,8 @@ class Scheduler:
         self.result.failures[scene] = str(outcome)
         return []
 
-    def _derived(self, future: Future[Any]) -> None:
-        self._derivations.remove(future)
+    def _label_task_done(self, future: Future[Any]) -> None:
+        self._label_tasks.remove(future)
         with lost_workers_explained():
             outcome = future.result()
         if isinstance(outcome, Summary):
@@ -163,5 +163,5 @@ class Scheduler:
 
     def _add_labels(self, summary: Summary) -> None:
         if not self.result.labels.images:
-            self._derive(write_models, self.job.run)
+            self._submit_to_labellers(write_models, self.job.run)
         self.result.labels.add(summary)
