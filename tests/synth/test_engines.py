@@ -154,6 +154,7 @@ def test_what_only_cycles_can_draw_is_refused_by_its_key_before_any_work(tmp_pat
 
     assert "classes[0].material.transmission" in refusal(mugs(material={"transmission": [0, 0.5]}))
     assert "classes[0].material.alpha" in refusal(mugs(material={"alpha": 0.5}))
+    assert "classes[0].material" in refusal({}, "--material", "glass")
     assert "pane.glb" in refusal(mugs(models="pane.glb", units="m"))
     assert "environment.blend" in refusal({"environment": {"blend": "scenery.blend"}})
     assert "clip:" in refusal({"extends": "clip"})

@@ -159,6 +159,9 @@ class Dump:
         return self.place(frame.id, channel, frame.files[channel])
 
     def _record(self, path: Path, kind: type[T], verify: bool) -> T:
+        if not verify:  # the slower way below takes a BOM, and names damage
+            with suppress(OSError, ValueError, RecursionError):
+                return msgspec.json.decode(path.read_bytes(), type=kind)
         content = self.read_json(path)
         record = convert(content, kind, path, _RESTORE)
         if verify and content.get("sha256") != records.self_hash(content):
@@ -166,11 +169,7 @@ class Dump:
         return record
 
     def frame(self, frame_id: str, *, verify: bool = False) -> Frame:
-        path = self.frame_file(frame_id)
-        if not verify:
-            with suppress(OSError, ValueError, RecursionError):  # `_record` takes a BOM, and names damage
-                return msgspec.json.decode(path.read_bytes(), type=Frame)
-        return self._record(path, Frame, verify)
+        return self._record(self.frame_file(frame_id), Frame, verify)
 
     def manifest(self, frame: Frame) -> Manifest:
         return self._record(self.file(frame, MANIFEST), Manifest, verify=False)
