@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import trimesh
+from groundtrace.sensors.lens import passes_through_lens, picture_through_lens
 from scipy.ndimage import binary_dilation, binary_erosion
 from scipy.spatial.transform import Rotation
 
@@ -12,9 +13,7 @@ from groundtrace.core.lens import parse_lens
 from groundtrace.core.lens_remap import (
     label_pinhole,
     lens_fault,
-    passes_through_lens,
     picture_pinhole,
-    picture_through_lens,
 )
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import pose, transform
