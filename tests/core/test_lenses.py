@@ -1,9 +1,8 @@
-"""Lenses, held against OpenCV."""
+"""Lenses, compared with OpenCV."""
 
 import numpy as np
 import pytest
 import trimesh
-from groundtrace.sensors.lens import passes_through_lens, picture_through_lens
 from scipy.ndimage import binary_dilation, binary_erosion
 from scipy.spatial.transform import Rotation
 
@@ -20,6 +19,7 @@ from groundtrace.core.poses import pose, transform
 from groundtrace.labelling.masks import masks_from_depth
 from groundtrace.labelling.options import PROFILES
 from groundtrace.labelling.rasterizer import PosedMesh
+from groundtrace.synth.render.frames import _passes_through_lens, _picture_through_lens
 from support.lenses import LENSES, cast_rays, opencv_project, opencv_rays, pixel_grid
 
 K = np.array([[170.0, 0, 101.3], [0, 168.0, 72.6], [0, 0, 1]])
@@ -105,12 +105,12 @@ def test_the_remap_leaves_no_black_corner_and_blends_no_depths(model):
 
     camera = camera_of(model)
     white = np.ones((*picture_pinhole(camera).image.shape, 3))
-    assert picture_through_lens(white, camera).min() > 0.999
+    assert _picture_through_lens(white, camera).min() > 0.999
 
     pinhole = label_pinhole(camera)
     identity = np.random.default_rng(0).integers(2, size=(200, 200)).repeat(7, 0).repeat(7, 1)
     identity = identity[: pinhole.height, : pinhole.width]
-    identity, depth_m = passes_through_lens(
+    identity, depth_m = _passes_through_lens(
         identity, np.choose(identity, two_planes(*pinhole.rays_over(pinhole.image))), camera
     )
     x, y, _ = opencv_rays(pixel_grid(*SIZE), K, LENSES[model], model).T.reshape(3, *SIZE[::-1])
