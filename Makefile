@@ -1,8 +1,9 @@
-PYTHON ?= python3.11
-BIN := .venv/bin
-READY := .venv/.ready
+PYTHON_VERSIONS := 3.11 3.13
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
 
-.PHONY: run test test-fast test-gui lint bench extension setup lock
+.PHONY: run test test-fast test-blender5 test-gui lint bench extension setup lock
 
 run: setup
 	$(BIN)/groundtrace generate clutter
@@ -13,6 +14,11 @@ test: setup
 
 test-fast: setup
 	$(BIN)/pytest -n 2 --dist loadfile -m "not blender and not browser and not gui"
+
+# Compares a short render on Blender 5.2, in an environment of its own, with one in the usual environment.
+test-blender5: setup
+	$(MAKE) setup VENV=.venv-3.13 PYTHON_VERSIONS=3.13 PYTHON=
+	GROUNDTRACE_OTHER_PYTHON=$(CURDIR)/.venv-3.13/bin/python $(BIN)/pytest tests/synth/test_blender_versions.py -k another_blender
 
 test-gui: extension
 	$(BIN)/pytest -m gui tests/ui
@@ -33,10 +39,7 @@ setup: $(READY)
 	@sh scripts/system-libraries.sh
 
 $(READY): requirements.lock pyproject.toml
-	@command -v $(PYTHON) >/dev/null || { \
-	  echo "$(PYTHON) was not found. Blender's wheel needs Python 3.11: install it, or run make PYTHON=/path/to/it."; \
-	  exit 2; }
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || { python=$${PYTHON:-$$(sh scripts/find-python.sh $(PYTHON_VERSIONS))} && "$$python" -m venv $(VENV); }
 	$(BIN)/pip install --quiet $$(grep '^uv==' requirements.lock)
 	$(BIN)/uv pip install --python $(BIN)/python --quiet --compile-bytecode --no-deps -r requirements.lock
 	$(BIN)/uv pip install --python $(BIN)/python --quiet --no-deps --no-build-isolation -e .

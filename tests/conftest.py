@@ -1,5 +1,6 @@
 """Renders that many tests share. Each is made once, whichever process needs it first."""
 
+import importlib.util
 import os
 
 import filelock
@@ -12,6 +13,7 @@ from support.commands import run
 os.environ.setdefault("LP_NUM_THREADS", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+_HAS_BLENDERPROC = importlib.util.find_spec("blenderproc") is not None
 _FIXTURES_THAT_START_BLENDER = {"tabletop_run", "clip_run", "rig_run", "installed"}
 
 
@@ -20,6 +22,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _FIXTURES_THAT_START_BLENDER & set(item.fixturenames):
             item.add_marker(pytest.mark.blender)
+        if not _HAS_BLENDERPROC and (
+            item.get_closest_marker("blenderproc") or item.path.parent.name == "bproc"
+        ):
+            item.add_marker(pytest.mark.skip("BlenderProc does not run on Blender 5"))
         if "browser" in item.fixturenames:
             item.add_marker(pytest.mark.browser)
 
@@ -51,7 +57,8 @@ def once(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tabletop_run(once):
     """Three scenes of two frames, with BlenderProc's own output beside ours. Do not change it."""
-    options = ["--scenes", 3, "--frames", 2, "--resolution", "200x150", "--samples", 1, "--native"]
+    options = ["--scenes", 3, "--frames", 2, "--resolution", "200x150", "--samples", 1]
+    options += ["--native"] if _HAS_BLENDERPROC else []
     return once("tabletop", lambda folder: run("generate", "tabletop", "--out", folder, *options))
 
 

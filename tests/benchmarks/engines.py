@@ -7,8 +7,10 @@ bundled models are used. GROUNDTRACE_RELEASED names the last release's program.
 import os
 import shutil
 from pathlib import Path
+from statistics import mean
 
 from support.commands import GROUNDTRACE
+from support.raycast import load
 
 from .measuring import measure
 
@@ -41,6 +43,10 @@ def _compare(work, title, flags, images):
             rate = _images_a_minute(work, GROUNDTRACE, images[engine], *flags, "--engine", engine)
             ratio = f": {rate / released:.1f} times the release's" if released else ""
             print(f"  {engine:<9}{rate:6.0f} images a minute, over {images[engine]}{ratio}", flush=True)
+        if engine == "cycles" and engine in images:
+            timings = [load(path)["timings"] for path in work.glob("run/dump/frames/*/frame.json")]
+            inside_s, outside_s = (mean(timing[key] for timing in timings) for key in ("render_s", "sync_s"))
+            print(f"    its Blender: {inside_s:.2f} s an image in the render call, {outside_s:.3f} s outside")
 
 
 def engines(work):

@@ -39,7 +39,7 @@ def frames(work):
         print("  skipped, as BlenderProc's writer needs bop_toolkit_lib")
         return
     recipe = _recipe(
-        work, ("mug", "can", "gear", "bolt", "bracket"), 4, f"scenes: {_SCENES}\nframes: {_FRAMES}\n"
+        work, ("mug", "can", "gear", "bolt", "bracket"), 4, f"seed: 0\nscenes: {_SCENES}\nframes: {_FRAMES}\n"
     )
     plain = blenderproc_command(SCRIPTS / "plain_script.py", work, work, library.parent, recipe)
     commands = {"ours/bop": [*GROUNDTRACE, "generate", recipe, "--out", work / "ours"], "plain": plain}

@@ -264,6 +264,7 @@ def test_check_finds_a_yolo_image_in_two_splits(tmp_path):
 
 
 @pytest.mark.blender
+@pytest.mark.blenderproc
 def test_blenderproc_reads_every_model_face_for_face(tmp_path):
     out = export(DUMP, "bop-challenge", tmp_path / "lm")
     script = Path(__file__).with_name("scripts") / "read_models.py"

@@ -5,11 +5,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import trimesh
 import yaml
 
 from support.commands import refused, run
 from support.raycast import cast_bop_image, image, load
+
+pytestmark = pytest.mark.blender
 
 
 def test_fog_and_unseen_scenery_put_no_holes_in_labels_and_carry_nothing(tmp_path):

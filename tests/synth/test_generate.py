@@ -17,6 +17,8 @@ from support.datasets import contents
 from support.paths import LMO, MODELS
 from support.raycast import cast_bop_image, image, load, mask, wrong_share_of_visible_masks
 
+pytestmark = pytest.mark.blender
+
 SMALL = ["--scenes", 1, "--samples", 1]
 
 
@@ -76,6 +78,7 @@ def test_the_bop_dataset_is_complete_and_pixel_exact(tabletop_run):
     )
 
 
+@pytest.mark.blenderproc
 def test_the_native_writer_differs_only_as_expected(tabletop_run):
     aspects = json.loads(run("compare", tabletop_run / "bop", tabletop_run / "bop_native", "--json").out)[
         "aspects"
@@ -83,6 +86,7 @@ def test_the_native_writer_differs_only_as_expected(tabletop_run):
     assert aspects["poses"]["compared"] > 60 and aspects["depth"]["compared"] == 6
 
 
+@pytest.mark.blenderproc
 def test_bop_toolkit_reads_our_output(tabletop_run):
     inout = pytest.importorskip("bop_toolkit_lib.inout", reason="bop_toolkit_lib is not installed")
     scene = tabletop_run / "bop/train_pbr/000000"

@@ -8,9 +8,9 @@ import pytest
 
 from groundtrace.core.errors import SetupError
 from groundtrace.synth.render.cycles.devices import find_devices, use_devices
-from groundtrace.synth.runs.gpus import least_used_gpu, only_gpu
+from groundtrace.synth.runs.gpus import blenders_for, free_memory_of_gpus, least_used_gpu, only_gpu
 from groundtrace.synth.runs.render_job import RunFolder
-from support.commands import refused
+from support.commands import refused, run
 from support.datasets import contents
 
 
@@ -59,6 +59,7 @@ def test_a_number_past_the_last_gpu_is_refused():
         find_devices(blender_with("ONEAPI")[0], 1)
 
 
+@pytest.mark.blender
 def test_a_gpu_that_is_not_there_stops_the_run_and_leaves_its_folder_free(tmp_path):
     assert "--gpus 63: Cycles finds no usable GPU" in refused("generate", "--gpus", 63, "--out", tmp_path)
     assert not contents(tmp_path, skip=[".groundtrace/"])
@@ -86,11 +87,47 @@ def test_shards_of_one_machine_spread_over_its_gpus_and_take_a_place_that_was_gi
     places = [ExitStack() for _ in range(6)]
 
     def new_shard(place):
-        order = SimpleNamespace(gpus=[2, 5], run=RunFolder(str(tmp_path)))
-        return place.enter_context(least_used_gpu(order, "cycles"))
+        job = SimpleNamespace(gpus=[2, 5], run=RunFolder(str(tmp_path)))
+        return place.enter_context(least_used_gpu(job, "cycles"))
 
     assert [new_shard(place) for place in places[:4]] == [2, 5, 2, 5]
     places[1].close()
     assert new_shard(places[4]) == 5
     monkeypatch.setattr("platform.node", lambda: "another machine")
     assert new_shard(places[5]) == 2
+
+
+@pytest.mark.parametrize(
+    ("visible", "free_gib"), [(None, [80, 4]), ("1", [4]), ("GPU-bb,0", [4, 80]), ("", []), ("MIG-cc", [])]
+)
+def test_the_gpus_are_those_that_the_process_may_see(tmp_path, monkeypatch, visible, free_gib):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-aa11, 81920'\necho '1, GPU-bb22, 4096'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert free_memory_of_gpus() == [gib * 2**30 for gib in free_gib]
+
+
+@pytest.mark.parametrize(
+    ("free_gib", "pixels", "cores", "blenders"),
+    [
+        ([80, 80], 640 * 480, 32, 6),
+        ([80, 80], 640 * 480, 4, 2),
+        ([8], 640 * 480, 16, 2),
+        ([8], 3840 * 2160, 16, 1),
+    ],
+)
+def test_each_gpu_gets_the_blenders_that_its_memory_and_the_cores_allow(free_gib, pixels, cores, blenders):
+    assert blenders_for([gib * 2**30 for gib in free_gib], pixels, cores) == blenders
+
+
+@pytest.mark.blender
+def test_device_cpu_leaves_the_gpus_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("groundtrace.synth.runs.gpus.free_memory_of_gpus", lambda: [2**35] * 64)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    command = ["generate", "tabletop", "--scenes", 1, "--frames", 1, "--resolution", "32x24", "--samples", 1]
+    assert "--device cpu" in refused(*command, "--out", tmp_path / "unusable")
+    assert "contradicts" in refused(*command, "--out", tmp_path / "both", "--device", "cpu", "--gpus", 0)
+    assert "Cycles renders on the CPU" in run(*command, "--out", tmp_path / "run", "--device", "cpu").err

@@ -36,6 +36,8 @@ def link_packages(folder, leave_out):
 
 
 @pytest.mark.skipif(Path("/home_local").exists(), reason="BlenderProc would look there rather than in HOME")
+@pytest.mark.blender
+@pytest.mark.blenderproc
 def test_the_literal_blenderproc_command_works_under_a_new_home(tmp_path):
     home = {"env": os.environ | {"HOME": str(tmp_path)}}
     call(*GROUNDTRACE, "install-runtime", **home)
@@ -58,6 +60,8 @@ def test_the_literal_blenderproc_command_works_under_a_new_home(tmp_path):
     assert not error_codes(tmp_path / "run")
 
 
+@pytest.mark.blender
+@pytest.mark.blenderproc
 def test_the_runtime_has_what_blenderprocs_examples_need_and_wants_no_git(tmp_path):
     (tmp_path / "toolkit/bop_toolkit_lib").mkdir(parents=True)
     (tmp_path / "toolkit/bop_toolkit_lib/__init__.py").touch()
@@ -71,6 +75,7 @@ def test_the_runtime_has_what_blenderprocs_examples_need_and_wants_no_git(tmp_pa
     )
 
 
+@pytest.mark.blenderproc
 def test_a_real_blender_is_never_replaced(tmp_path):
     (tmp_path / "blender").write_text("the real one")
     assert "left alone" in refused("install-runtime", "--to", tmp_path)
@@ -78,6 +83,8 @@ def test_a_real_blender_is_never_replaced(tmp_path):
     assert "not a Blender" in refused("generate", "--out", tmp_path / "run", "--blender", tmp_path)
 
 
+@pytest.mark.blender
+@pytest.mark.blenderproc
 def test_a_named_blender_that_lacks_groundtrace_runs_it_from_the_checkout(tmp_path):
     blender = install_runtime(tmp_path / "my blender")
     packages = blender / "4.2/python/lib/python3.11/site-packages"
@@ -86,6 +93,8 @@ def test_a_named_blender_that_lacks_groundtrace_runs_it_from_the_checkout(tmp_pa
     link_packages(packages, ())
     run("generate", "--out", tmp_path / "run", "--blender", blender / "blender", *TINY)
     assert not error_codes(tmp_path / "run")
+    run("generate", "tabletop", "--native", "--out", tmp_path / "native", "--blender", blender, *TINY)
+    assert (tmp_path / "native/bop_native/train_pbr/000000/scene_gt.json").exists()
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +115,7 @@ def repository(tmp_path_factory):
 
 def installed(source, folder, leave_out=()):
     call(UV, "venv", "--python", sys.executable, folder)
-    link_packages(folder / "lib/python3.11/site-packages", leave_out)
+    link_packages(next(folder.glob("lib/python3.*/site-packages")), leave_out)
     call(
         UV,
         "pip",
@@ -122,6 +131,7 @@ def installed(source, folder, leave_out=()):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.blender
 def test_installed_outside_the_checkout_it_generates(repository, tmp_path, way):
     if way == "wheel":
         call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=repository)

@@ -13,10 +13,13 @@ import psutil
 import pytest
 
 import groundtrace
+from groundtrace.synth.render.cycles.renderer import CyclesRenderer
 from support.commands import GROUNDTRACE, error_codes, refused, run
 from support.datasets import contents, copy
 from support.paths import DATA
 from support.raycast import load
+
+pytestmark = pytest.mark.blender
 
 # The same as the shared tabletop run.
 SETTINGS = ["tabletop", "--seed", "0", "--frames", "2", "--resolution", "200x150", "--samples", "1"]
@@ -66,7 +69,7 @@ def blenders_of(process):
     found = []
     for child in process.children(recursive=True):
         with suppress(psutil.Error):
-            found += [child] if any("wheel_launcher" in word for word in child.cmdline()) else []
+            found += [child] if any("blender_script" in word for word in child.cmdline()) else []
     return found
 
 
@@ -131,17 +134,22 @@ def test_a_blender_that_crashes_or_hangs_is_replaced(tabletop_run, tmp_path):
     assert process.returncode == 0, said
     assert_all_end(victims)
     assert_same(out, tabletop_run)
-    assert "silent for 25 s" in (out / ".groundtrace/logs/scene-000001.log").read_text()
+    assert any("silent for 25 s" in log.read_text() for log in out.glob(".groundtrace/logs/scene-*.log"))
 
 
-def test_a_scene_that_keeps_failing_is_reported_and_the_rest_go_on(tmp_path):
+def test_a_scene_that_keeps_failing_is_reported_and_the_rest_go_on(tmp_path, monkeypatch):
+    render = CyclesRenderer.render
+
+    def crashing_in_the_first_scene(renderer, scene, view):
+        if scene.number == 0:
+            renderer.call("no such task")
+        return render(renderer, scene, view)
+
+    monkeypatch.setattr(CyclesRenderer, "render", crashing_in_the_first_scene)
     out = tmp_path / "run"
-    process, killed = start("generate", "--out", out, *SETTINGS, "--scenes", 2), []
-    while len(killed) < 3:
-        killed.extend(wait_for(lambda: set(blenders_of(process)).difference(killed)))
-        killed[-1].kill()
-    said = process.communicate()[0]
-    assert process.returncode == 1 and "scene 0 is missing" in said and "3 tries" in said
+    said = run("generate", "--out", out, *SETTINGS, "--scenes", 2, status=1).err
+    assert "scene 0 is missing" in said and "3 tries" in said
+    assert "no such task" in (out / ".groundtrace/logs/scene-000000.log").read_text()
     assert [path.name for path in out.glob("bop/train_pbr/*")] == ["000001"]
 
 

@@ -53,6 +53,7 @@ def blenderprocs_installer(monkeypatch):
     ("system", "processor", "layout"),
     [("win32", "AMD64", WINDOWS), ("darwin", "arm64", MAC), ("darwin", "x86_64", MAC)],
 )
+@pytest.mark.blenderproc
 def test_the_blender_that_blenderproc_downloads_is_found_and_started(
     tmp_path, monkeypatch, system, processor, layout
 ):
@@ -97,6 +98,7 @@ def test_compiling_kernels_is_not_a_hang_and_other_silence_is(monkeypatch):
         blender.call("render")
 
 
+@pytest.mark.blenderproc
 def test_a_blender_gets_its_gpu_and_nothing_that_would_stop_blenderproc(monkeypatch):
     monkeypatch.setenv("USE_EXTERNAL_BPY_MODULE", "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
@@ -138,6 +140,7 @@ runpy.run_path({str(STAND_IN)!r})
 
 
 @pytest.mark.parametrize(("name", "layout"), [("blender", LINUX), ("Blender.app", MAC)])
+@pytest.mark.blenderproc
 def test_the_first_start_is_made_by_one_process_and_a_failed_install_is_repeated(
     tmp_path, monkeypatch, name, layout
 ):
@@ -149,6 +152,7 @@ def test_the_first_start_is_made_by_one_process_and_a_failed_install_is_repeated
     assert blender_setup.is_set_up(folder)
 
 
+@pytest.mark.blenderproc
 def test_a_blender_that_blenderproc_cannot_set_up_is_reported_and_left_to_try_again(tmp_path, monkeypatch):
     blender_whose_pip_fails(monkeypatch, build(tmp_path, LINUX), failures=9)
     with pytest.raises(SetupError, match="No module named 'cv2'"):

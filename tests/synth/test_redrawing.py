@@ -8,6 +8,8 @@ from support.commands import run
 from support.paths import MODELS
 from support.raycast import image
 
+pytestmark = pytest.mark.blender
+
 # The camera, the light and the floor are fixed, and both sensors stand in one place. So only the materials of
 # the instances and of the things can make one picture differ from another.
 RECIPE = f"""

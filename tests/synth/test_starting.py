@@ -96,6 +96,8 @@ def hooked(tmp_path_factory):
     return folder
 
 
+@pytest.mark.blender
+@pytest.mark.blenderproc
 def test_a_hook_changes_the_pictures_and_leaves_the_labels_right(hooked):
     for image in groundtrace.open_dataset(hooked / "run"):
         mugs = np.any([np.asarray(instance.mask_visib) for instance in image.instances], axis=0)
@@ -106,6 +108,8 @@ def test_a_hook_changes_the_pictures_and_leaves_the_labels_right(hooked):
     assert len(counts) >= 6 and len(set(counts)) == 1  # nothing that it added has piled up
 
 
+@pytest.mark.blender
+@pytest.mark.blenderproc
 def test_a_hook_is_part_of_its_run_and_draws_the_same_when_that_is_continued(hooked, tmp_path):
     copy = shutil.copytree(hooked / "run", tmp_path / "run")
     command = ["generate", hooked / "recipe.yaml", "--out", copy]
@@ -127,19 +131,21 @@ def test_a_hook_is_part_of_its_run_and_draws_the_same_when_that_is_continued(hoo
         ("x = 1", "defines no function"),
         (
             "def on_view(scene, rng):\n  scene.instances[0].set_location([0, 0, 1])",
-            "changed the pose of `mug",
+            "differs from the pose and model of `mug",
         ),
         ("def on_scene(scene, rng):\n  scene.props['wall']", "line 2: on_scene raised KeyError: 'wall'"),
         (
             "def on_scene(scene, rng):\n  scene.props['floor'].new_material('felt')",
-            "on_scene changed the surface of `floor`, which each view draws again",
+            "on_scene changed the surface of `floor`, which each view samples again",
         ),
         (
             "import blenderproc as b\ndef on_scene(scene, rng): b.renderer.set_world_background([1, 0, 0])",
-            "on_scene changed the world, which each view draws again",
+            "on_scene changed the world, which each view samples again",
         ),
     ],
 )
+@pytest.mark.blender
+@pytest.mark.blenderproc
 def test_a_faulty_hook_is_refused_with_its_cause(source, message, tmp_path):
     (tmp_path / "hook.py").write_text(source)
     (tmp_path / "recipe.yaml").write_text(RECIPE)
@@ -147,6 +153,8 @@ def test_a_faulty_hook_is_refused_with_its_cause(source, message, tmp_path):
     assert message in refused(*command, "--out", tmp_path / "run")
 
 
+@pytest.mark.blender
+@pytest.mark.blenderproc
 def test_zones_in_turn_go_on_from_scene_to_scene(hooked, tmp_path):
     frames = sorted((hooked / "run").glob("dump/frames/*/frame.json"))
     assert [load(path)["camera"]["zone"] for path in frames] == ["left", "right"] * 3
@@ -154,6 +162,7 @@ def test_zones_in_turn_go_on_from_scene_to_scene(hooked, tmp_path):
     assert "weight" in refused("generate", tmp_path / "recipe.yaml", "--out", tmp_path / "run")
 
 
+@pytest.mark.blender
 def test_a_preview_is_one_sheet_and_replaces_only_a_preview(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("recipe.yaml").write_text(RECIPE.replace("scenes: 2", "scenes: 500"))

@@ -17,6 +17,7 @@ _BOX_SIDES = np.array([[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [
 _BOX_FACES = _BOX_SIDES[:, [0, 1, 2, 0, 2, 3]].reshape(12, 3)
 _TINY = 1e-30  # stands in for a length or an area of 0 that would be divided by
 _SAME_SHAPE = 5e-5  # of the diagonal: above the rounding of float32 and of text files, below any real edit
+_LEAST_THICKNESS = 1e-3  # of the diagonal
 _PAIRS_AT_ONCE = 4_000_000  # 32 MB of distances
 _ROWS_IN_CACHE = 16_384  # arithmetic on blocks that stay in the processor's cache is twice as fast
 _ATLAS_SIDE_PX = 4096
@@ -387,6 +388,15 @@ def scaled_normal_map(pixels: Pixels, strength: float) -> Pixels:
     normals = np.asarray(pixels / 127.5 - 1, dtype=np.float32) * (strength, strength, 1)
     normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), _TINY)
     return np.rint(127.5 * (normals + 1)).astype(np.uint8)
+
+
+def thickened(points: Floats) -> Floats:
+    """Points in one plane become a thin slab, which has a volume and two sides to collide with."""
+    normal = np.linalg.eigh(np.cov(points.T))[1][:, 0]
+    missing = _LEAST_THICKNESS * np.linalg.norm(np.ptp(points, axis=0)) - np.ptp(points @ normal)
+    if missing <= 0:
+        return points
+    return np.concatenate([points + missing / 2 * normal, points - missing / 2 * normal])
 
 
 def outermost_points(points: Floats, directions: int) -> Floats:

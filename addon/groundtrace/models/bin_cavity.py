@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
-from ..core.mesh import Mesh
+from ..core.mesh import Mesh, thickened
 from ..core.poses import Bools, Floats, Ints, pose, rotation_about, transform
 
 NO_HOLLOW = (
@@ -174,5 +174,5 @@ def _box_axes(points: Floats) -> Floats:
     """The rotation that lines points up with a tight box around them."""
     from trimesh.bounds import oriented_bounds  # half a second, which commands that read no mesh do not pay
 
-    rotation = oriented_bounds(points)[0][:3, :3]
+    rotation = oriented_bounds(thickened(points))[0][:3, :3]
     return rotation * np.sign(np.linalg.det(rotation))

@@ -68,7 +68,7 @@ def _command(path: Path, blender: Path | None) -> list[str | Path]:
         raise SetupError(
             path,
             "only Blender reads this kind of file, and none was found",
-            "Name a Blender 4.2 with " + flag("blender") + ", or export the model as GLB",
+            "Name a Blender with " + flag("blender") + ", or export the model as GLB",
         )
     executable = executable_of(blender_folder(Path(named or default_location())))
     return [executable, "--background", "--factory-startup", "--python", DECODE_SCRIPT]

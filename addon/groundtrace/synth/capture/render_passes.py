@@ -1,6 +1,7 @@
 """A render of depth and object index alone: one ray through the centre of each pixel."""
 
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -28,6 +29,8 @@ class PassRenderer:
         self._layer = layer
         self._file = file
         self._shared = shared
+        self.render_s = 0.0
+        """The time inside Blender's render call so far."""
 
     def render(self, frame: int | None = None) -> RenderPasses:
         """Renders this frame, or else the current one."""
@@ -37,7 +40,9 @@ class PassRenderer:
 
     def render_values(self) -> Floats:
         """(H, W, 4), with Cycles' depth in red and its object index in green."""
+        started = time.perf_counter()
         bpy.ops.render.render(write_still=True, layer=self._layer.name)
+        self.render_s += time.perf_counter() - started
         return read_pixels(self._file)
 
 

@@ -5,6 +5,7 @@ With more scenes under way than there are Blenders, a Blender does little but re
 """
 
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -188,23 +189,28 @@ class CyclesWorker:
             with self._taken() as place:
                 versions = place.versions
             self._capture = declare_models(self._job, self._builder, versions)
+        started = time.perf_counter()
         scene = self._builder.build(number, frames)
+        scene_s = time.perf_counter() - started
         store_scene_files(self._job, scene)
         with ThreadPoolExecutor(1) as finisher:
             finishing: Future[None] | None = None
             with self._taken() as place:
                 for view in scene.views:
                     rendering = place.renderer.render(scene, view)
+                    timings = {"scene_s": scene_s} | place.renderer.timings
                     if finishing:
                         finishing.result()
-                    finishing = finisher.submit(self._finish, scene, view, rendering)
+                    finishing = finisher.submit(self._finish, scene, view, rendering, timings)
             if finishing:
                 finishing.result()
 
-    def _finish(self, scene: Scene, view: View, rendering: Rendering) -> None:
+    def _finish(self, scene: Scene, view: View, rendering: Rendering, timings: dict[str, float]) -> None:
         assert self._capture
         response = self._job.plan.for_scene(scene.number).recipe.camera.response
-        store_frame(self._job, finish_frame(scene, view, rendering, response, self._capture.config_sha256))
+        finished = finish_frame(scene, view, rendering, response, self._capture.config_sha256)
+        finished.frame.timings = {name: round(seconds, 3) for name, seconds in timings.items()}
+        store_frame(self._job, finished)
 
     def _write_native(self, number: int) -> None:
         """BlenderProc writes the stored scene as a dataset, whose one chunk then gets the scene's number."""

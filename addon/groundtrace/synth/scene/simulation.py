@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...core.mesh import Mesh, outermost_points
+from ...core.mesh import Mesh, outermost_points, thickened
 from ...core.poses import Floats
 
 _MOST_HULL_POINTS = 400
 _MOST_PIECE_POINTS = 40
-_LEAST_THICKNESS = 1e-3  # of a hull's size
 
 
 class Simulator(Protocol):
@@ -95,20 +94,11 @@ def hull_of_pieces(mesh: Mesh, corners_of_pieces: Sequence[ArrayLike]) -> Hull:
 def _hull_of(points: Floats, most_points: int) -> Mesh:
     from scipy.spatial import ConvexHull  # Blender imports this module, and has no SciPy
 
-    points = _thickened(points)
+    points = thickened(points)
     points = points[ConvexHull(points, qhull_options="QJ").vertices]
     if len(points) > most_points:
         points = outermost_points(points, 2 * most_points)
     return Mesh(points, ConvexHull(points, qhull_options="QJ").simplices)
-
-
-def _thickened(points: Floats) -> Floats:
-    """Points in one plane become a thin slab, which has a volume and two sides to collide with."""
-    normal = np.linalg.eigh(np.cov(points.T))[1][:, 0]
-    missing = _LEAST_THICKNESS * np.linalg.norm(np.ptp(points, axis=0)) - np.ptp(points @ normal)
-    if missing <= 0:
-        return points
-    return np.concatenate([points + missing / 2 * normal, points - missing / 2 * normal])
 
 
 def _centre_and_volume(convex: Mesh) -> tuple[Floats, float]:

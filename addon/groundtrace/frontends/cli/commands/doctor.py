@@ -7,7 +7,7 @@ from ....synth.runs.doctor import examine
 
 def add_arguments(parser: ArgumentParser) -> None:
     named = os.environ.get("GROUNDTRACE_BLENDER") or None
-    meaning = "a Blender 4.2 to examine in place of the bpy wheel (default: $GROUNDTRACE_BLENDER)"
+    meaning = "a Blender to examine in place of the bpy wheel (default: $GROUNDTRACE_BLENDER)"
     parser.add_argument("--blender", type=Path, default=named, metavar="PATH", help=meaning)
 
 

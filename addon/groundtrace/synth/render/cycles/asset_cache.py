@@ -17,8 +17,8 @@ from .shaders import ShaderKind, make_shader
 @dataclass
 class _KeptMesh:
     mesh: Mesh
-    bare: Any
-    """Blender's mesh, until it is first dressed."""
+    bare: Any = None
+    """Blender's mesh without shaders, to make copies of."""
     dressed: dict[ShaderKind, Any] = field(default_factory=dict)
     """Cycles shares a mesh among objects only if the materials belong to the mesh: one copy for each kind."""
 
@@ -32,7 +32,7 @@ class AssetCache:
 
     def receive_mesh(self, obj: SceneObject) -> None:
         if len(obj.mesh.faces):
-            self._meshes[obj.mesh_key] = _KeptMesh(obj.mesh, None)
+            self._meshes[obj.mesh_key] = _KeptMesh(obj.mesh)
 
     def receive_textures(self, look: Look) -> None:
         for projection in (material.projection for material in look.materials if material.projection):

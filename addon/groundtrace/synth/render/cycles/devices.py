@@ -1,7 +1,6 @@
 """Choosing the devices that Cycles renders on.
 
-BlenderProc's own choice passes over oneAPI, and falls back to the CPU without failing. Beside a GPU it also
-enables the CPU, which holds the GPU up, and gives a depth image rows from two ray tracers.
+The CPU never renders beside a GPU: it would hold the GPU up, and the depth would come from two ray tracers.
 """
 
 import os
@@ -54,7 +53,9 @@ def find_devices(context: Any, gpu: int | None) -> CyclesDevices:
         f"Cycles finds no usable GPU with that number (it was given CUDA_VISIBLE_DEVICES={visible})",
         "Numbers count from 0 among the GPUs that this process may see, and "
         + command("doctor")
-        + " lists them. Leave the option out to render on what there is",
+        + " lists them. "
+        + flag("device", "cpu")
+        + " renders without one",
     )
 
 

@@ -114,6 +114,10 @@ class RenderOutput:
         self.compositor = layers.id_data
         self.compositor.links.new(layers.outputs["Image"], self._add_picture_file().inputs[0])
 
+    @property
+    def render_s(self) -> float:
+        return self._passes.render_s
+
     def _add_picture_file(self) -> Any:
         node = self.compositor.nodes.new("CompositorNodeOutputFile")
         if bpy.app.version >= (5, 0):

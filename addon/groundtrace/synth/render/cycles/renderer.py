@@ -1,5 +1,6 @@
 """Cycles as a Renderer. It runs outside Blender, and sends the `Stage` there only what that lacks."""
 
+import time
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -61,6 +62,8 @@ class RenderAnswer(NamedTuple):
     """Of the picture's camera. Its depth is NaN where a pixel was not rendered."""
     label_passes: RenderPasses
     """The same, unless the camera has a lens."""
+    render_s: float
+    """The time inside Blender's render call."""
 
 
 class StagedBlender(Protocol):
@@ -78,6 +81,8 @@ class CyclesRenderer:
     def __init__(self, blender: StagedBlender, settings: CyclesSettings) -> None:
         self._blender = blender
         self._settings = settings
+        self.timings: dict[str, float] = {}
+        """Of the last view: Blender's render call, and all else that Blender waited for or did."""
         self._about: dict[str, str] = {}
         self._forget()
 
@@ -100,7 +105,12 @@ class CyclesRenderer:
 
     def render(self, scene: Scene, view: View) -> Rendering:
         self.start()
+        started = time.perf_counter()
         answer: RenderAnswer = self._blender.call("render", self._request(scene, view))
+        self.timings = {
+            "render_s": answer.render_s,
+            "sync_s": time.perf_counter() - started - answer.render_s,
+        }
         if hook := self._settings.hook:
             require_matching_labels(scene, view, answer.passes, hook.path)
         passes = answer.label_passes

@@ -101,6 +101,8 @@ def make_shader(
     elif kind.has_base_color:
         inputs["Base Color"] = nodes.attribute("base_color")
     inputs["Base Color"] = nodes.varied(inputs["Base Color"], kind.has_color_error)
+    # Nothing is anisotropic, yet Cycles would work out a tangent at every hit.
+    inputs["Tangent"] = add_node(made.node_tree, "NewGeometry").outputs["Normal"]
     if kind.emits:
         inputs["Emission Color"] = inputs["Base Color"]
         inputs["Emission Strength"] = nodes.attribute("emission", "Fac")
@@ -188,7 +190,10 @@ class _Nodes:
     def let_light_through(self, shader: Any, inputs: dict[str, Any]) -> None:
         """Cycles finds no path from a lamp through glass, so what is behind it would lie in full shadow."""
         output = shader.outputs[0].links[0].to_socket
-        is_shadow_ray = add_node(self._tree, "LightPath").outputs["Is Shadow Ray"]
-        share = self._add("Math", {0: is_shadow_ray, 1: inputs["Transmission Weight"]}, operation="MULTIPLY")
+        path = add_node(self._tree, "LightPath").outputs
+        seeks_light = self._add(
+            "Math", {0: path["Is Shadow Ray"], 1: path["Is Diffuse Ray"]}, operation="MAXIMUM"
+        )
+        share = self._add("Math", {0: seeks_light, 1: inputs["Transmission Weight"]}, operation="MULTIPLY")
         clear = self._add("BsdfTransparent", {"Color": inputs["Base Color"]})
         connect(self._tree, self._add("MixShader", {0: share, 1: shader.outputs[0], 2: clear}), output)

@@ -88,7 +88,7 @@ class Stage:
         with self._hook.on_view(view.number):
             return self._render_view(view)
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         """Removes the last scene's objects."""
         # Otherwise the picture would depend on the order in which Cycles has met meshes and shaders.
         forget_scene()
@@ -98,7 +98,7 @@ class Stage:
         self._objects = {}
 
     def _open_scene(self, scene: Scene, forget_assets: bool) -> None:
-        self.clear()
+        self._clear()
         if forget_assets:
             self._assets = AssetCache()
             _remove(self._lighting)
@@ -125,14 +125,11 @@ class Stage:
             staged.kind = kinds[index]
             set_properties(staged.obj, material)
 
-        has_glass = (
-            any(material.transmission for material in look.materials)
-            or any(self._assets.has_glass(key) for key, _ in in_use)
-            or self._has_foreign_materials
-        )
-        if has_glass != self._has_glass:
+        has_glass = any(material.transmission for material in look.materials)
+        has_glass |= any(self._assets.has_glass(key) for key, _ in in_use)
+        if has_glass != self._has_glass:  # otherwise what a hook has set stays
             self._has_glass = has_glass
-            set_bounces(self._settings.bounces, has_glass)
+            set_bounces(self._settings.bounces, has_glass or self._has_foreign_materials)
 
     @property
     def _has_foreign_materials(self) -> bool:
@@ -174,13 +171,17 @@ class Stage:
         cycles = bpy.context.scene.cycles
         cycles.seed = view.seed
         has_gaps = self._has_foreign_materials and has_gaps_in_passes()
+        before_s = self._output.render_s
         light, passes = self._output.render(has_gaps)
-        if view.camera.lens is None:
-            return RenderAnswer(light, passes, passes)
-        # Depth and identity need one ray a pixel, so a finer image of them costs little.
-        aim(view.label_camera, view.world_from_camera)
-        with pinned([(cycles, "samples", 1), (cycles, "max_bounces", 0), (cycles, "use_denoising", False)]):
-            return RenderAnswer(light, passes, self._output.render(has_gaps)[1])
+        label_passes = passes
+        if view.camera.lens:
+            # Depth and identity need one ray a pixel, so a finer image of them costs little.
+            aim(view.label_camera, view.world_from_camera)
+            with pinned(
+                [(cycles, "samples", 1), (cycles, "max_bounces", 0), (cycles, "use_denoising", False)]
+            ):
+                _, label_passes = self._output.render(has_gaps)
+        return RenderAnswer(light, passes, label_passes, self._output.render_s - before_s)
 
 
 def _remove(blocks: list[Any]) -> None:
