@@ -16,7 +16,6 @@ MODULES = {
     "masks_hd": "masks",
     "masks_memory": "masks",
     "check": "checking",
-    "check_run": "checking",
     "report": "reporting",
     "report_memory": "reporting",
     "deep_check": "poses",

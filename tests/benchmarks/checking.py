@@ -1,13 +1,10 @@
-"""`check` on the JSON of a large dataset, and on a run beside the last release."""
+"""`check` on the JSON of a large dataset."""
 
 import json
-import os
 import shutil
-from statistics import median
 
-from groundtrace import open_dataset
 from support.commands import GROUNDTRACE
-from support.paths import DATA, LMO
+from support.paths import DATA
 
 from .measuring import measure
 
@@ -33,34 +30,3 @@ def check(work):
             f"  {1000 * scenes:6} images: {measured.seconds:.1f} s,"
             f" {max(mb for mb, _ in measured.samples):.0f} MB in all processes"
         )
-
-
-def check_run(work):
-    """GROUNDTRACE_RUN may name a run to use. Without it, one is rendered from the tabletop's models."""
-    if not (run := os.environ.get("GROUNDTRACE_RUN")):
-        run = work / "run"
-        models = LMO / "models" if LMO.is_dir() else DATA / "tabletop" / "models"
-        flags = [
-            "--models",
-            models,
-            "--units",
-            "mm",
-            "--scenes",
-            6,
-            "--frames",
-            4,
-            "--seed",
-            0,
-            "--samples",
-            1,
-        ]
-        measure([*GROUNDTRACE, "generate", "clutter", *flags, "--out", run])
-    print(f"\ncheck on a run of {len(open_dataset(run))} images, as a whole process")
-    released = os.environ.get("GROUNDTRACE_RELEASED")
-    for flags, repeats in (([], 3), (["--deep"], 1)):
-        ours = median(measure([*GROUNDTRACE, "check", run, *flags]).seconds for _ in range(repeats))
-        line = f"  {' '.join(['check', *flags]):13} {ours:5.1f} s"
-        if released:
-            theirs = measure([released, "check", run, *flags]).seconds
-            line += f"; the last release takes {theirs:.1f} s, which is {theirs / ours:.1f} times as long"
-        print(line, flush=True)

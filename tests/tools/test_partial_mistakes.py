@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import trimesh
 from PIL import Image
 
 from support.commands import error_codes, findings, follow, refused, run
@@ -185,3 +186,10 @@ def test_an_id_that_no_image_settles_is_named(tmp_path):
         for row in gt["0"]:
             row["obj_id"] = {1: 2, 2: 1, 5: 5}[row["obj_id"]]
     assert "which were kept: 5" in run("repair", tmp_path, "--in-place", "--convention", "swapped-ids").out
+
+
+def test_a_part_that_runs_just_outside_the_images_edge_raises_no_alarm(tmp_path):
+    plate = trimesh.creation.box(bounds=[(-20, -20, 0), (20, 20, 0.1)])
+    bar = trimesh.creation.box(bounds=[(-50, -100, 0), (-13, 100, 0.1)])  # it ends at column -0.7
+    write_scene(tmp_path, [[at(-210, 0, 500)]], shapes={1: plate + bar})
+    assert not error_codes(tmp_path, "--deep")

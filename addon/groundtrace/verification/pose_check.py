@@ -5,15 +5,16 @@ an occluder that has no label. Then the pose is wrong only if the model fits tha
 In a pile of alike parts it also fits some neighbour, and that says nothing of a pose that others hide.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from ..core.poses import Bools, Floats, Ints, angle_between_deg, transform
+from ..core.poses import Bools, Floats, Ints, angle_between_deg, pose, transform
 from ..labelling.rasterizer import PosedMesh
 from . import tolerances as tol
+from .depth_residuals import SurfaceSamples
 from .pose_refinement import REACH_M, better_motions
 from .rendered_surfaces import RenderedSurface, render_surfaces
 
@@ -137,7 +138,7 @@ def _better_surface(surface: RenderedSurface, taken: Bools, limits: tol.PoseLimi
     if len(samples.points) < tol.FEWEST_PX:
         return None
     before = np.count_nonzero(surface.agrees_on_any_grid & ~taken[surface.here])
-    for motion in better_motions(surface.depth, samples, beside, taken):
+    for motion in _candidate_motions(surface, samples, beside, taken):
         posed = PosedMesh(surface.posed.mesh_m, motion @ surface.posed.camera_from_model)
         (moved,) = render_surfaces([posed], surface.depth)
         others = taken[moved.here]
@@ -154,6 +155,21 @@ def _better_surface(surface: RenderedSurface, taken: Bools, limits: tol.PoseLimi
             same_m = max(surface.slack_m, tol.SAME_POSE_PX * float(surface.depth.pixel_m(surface.distance_m)))
             return moved if moved_m > same_m else None
     return None
+
+
+def _candidate_motions(
+    surface: RenderedSurface, samples: SurfaceSamples, beside: SurfaceSamples, taken: Bools
+) -> Iterator[Floats]:
+    """Searches around the pose and, if exact depth follows its shape at an even offset, around that place."""
+    yield from better_motions(surface.depth, samples, beside, taken)
+    residuals_m = _subsampled(surface.residual_m[surface.compared])
+    offset_m = _median(residuals_m)
+    is_even = _median(np.abs(residuals_m - offset_m)) <= tol.EVEN_OFFSET_SHARE * abs(offset_m)
+    if surface.depth.is_exact and is_even and surface.slack_m < abs(offset_m) <= REACH_M:
+        centre = samples.points.mean(axis=0)
+        shift = pose(np.eye(3), offset_m * centre / centre[2])
+        for motion in better_motions(surface.depth, samples.moved(shift), beside.moved(shift), taken):
+            yield motion @ shift
 
 
 def _is_hidden_by_others(

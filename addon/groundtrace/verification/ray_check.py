@@ -10,7 +10,6 @@ from ..core.camera import Camera
 from ..core.lens_remap import label_pinhole
 from ..core.mesh import Mesh
 from ..core.poses import Bools, Floats, Ints
-from ..labelling.culling import faces_in_spatial_order
 from ..labelling.rasterizer import PosedMesh
 from . import tolerances as tol
 
@@ -31,7 +30,7 @@ _trees: WeakKeyDictionary[Mesh, _SphereTree] = WeakKeyDictionary()
 def _sphere_tree(mesh: Mesh) -> _SphereTree:
     if mesh in _trees:
         return _trees[mesh]
-    faces = faces_in_spatial_order(mesh)
+    faces = _in_compact_groups(mesh)
     corners = (mesh.vertices - mesh.centre).T.take(faces.T, axis=1)
     centres, radii = _enclose(corners, 0.0)
     levels: list[Floats] = []
@@ -45,6 +44,19 @@ def _sphere_tree(mesh: Mesh) -> _SphereTree:
         centres, radii = _enclose(members[:3], members[4])
     _trees[mesh] = _SphereTree(faces, levels)
     return _trees[mesh]
+
+
+def _in_compact_groups(mesh: Mesh) -> Ints:
+    """The faces in the order of a k-d tree: each run of 2^k is halved across its longest side."""
+    points = (mesh.vertices[mesh.faces[:, 0]] - mesh.bounds[0]).T / (2 * mesh.diagonal or 1)
+    places = order = np.arange(len(mesh.faces))
+    for bits in range(len(order).bit_length(), _BRANCHES.bit_length() - 1, -1):
+        ordered = points.take(order, axis=1)
+        starts = places[:: 1 << bits]
+        sides = np.maximum.reduceat(ordered, starts, axis=1) - np.minimum.reduceat(ordered, starts, axis=1)
+        run = places >> bits
+        order = order[np.argsort(run + ordered[sides.argmax(axis=0)[run], places])]
+    return mesh.faces[order]
 
 
 def _enclose(centres: Floats, radii: Floats | float) -> tuple[Floats, Floats]:

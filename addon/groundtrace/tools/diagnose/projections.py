@@ -91,9 +91,12 @@ class Projection:
         inwards = (edges - expected) * (1, 1, -1, -1)
         if -inwards.min() > _EDGE_SLACK_PX + _OVERSHOOT_SHARE * size.max():
             return np.inf
-        label_size = edges[2:] - edges[:2] + 2 * _EDGE_SLACK_PX
-        if whole and self.is_tight and label_size.prod() < _LEAST_AREA_SHARE * size.prod():
-            return np.inf
+        label_area = np.prod(edges[2:] - edges[:2] + 2 * _EDGE_SLACK_PX)
+        if whole and self.is_tight and label_area < _LEAST_AREA_SHARE * size.prod():
+            # A part that runs along the image's edge, just outside it, widens the extent and has no pixel.
+            inner = self._extent(self.camera.image.grown(-2)) if expected is self.in_image else expected
+            if inner is not None and label_area < _LEAST_AREA_SHARE * np.prod(inner[2:] - inner[:2]):
+                return np.inf
         return float(np.abs(inwards).mean())
 
     def row_misfit(self, whole_edges: Floats) -> float:
