@@ -300,9 +300,9 @@ def test_a_sensors_noise_holes_and_bias_are_information(scene, noise_mm, holes):
 @pytest.mark.parametrize("name", PRESETS)
 def test_no_kind_of_sensor_raises_an_alarm(name):
     view = groundtrace.open_dataset(DATA / "tabletop")[3]
-    view = ExactView(view.camera, view.depth_m, view.rgb)
+    exact = ExactView(view.camera, view.depth_m, view.rgb)
     sensor = msgspec.structs.replace(PRESETS[name], near_m=0.1)  # the table is too near for some
-    view.depth_m[:] = measure_depth(sensor, view, np.random.default_rng(0))
+    view.depth_m[:] = measure_depth(sensor, exact, np.random.default_rng(0))
     assert {fit.verdict for fit in fit_to_depth(view)} == {"fits", "untested"}
 
 
