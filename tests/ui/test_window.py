@@ -211,12 +211,16 @@ def test_real_captures_are_labelled_in_under_twenty_clicks_and_undone(window, tm
     made = capture_scene(tmp_path / "scan", ("mug", "rock"))
     dataset = import_captures(window, made)
     imported = files_in(dataset)
+    window.run("bpy.ops.wm.save_as_mainfile(filepath=path)", path=made.folder / "labelling.blend")
+    window.choose("//captures_bop", mode="")
     for obj_id in (1, 2):
         assert add_object(window, made, obj_id)["status"] == "done"
     window.run("window.view_layer.objects.active.location.x += 0.03")
     assert measured(window)["contents"]["1"]["is_wrong"]
     window.picture("30 mm off")
     assert after(window, "save_poses", lambda: window.click("save_poses", across=0.35))["status"] == "done"
+    window.move_to(500, 500)
+    window.press("alt+a")  # with nothing selected, all are snapped
     assert after(window, "snap_to_depth", lambda: window.click("snap_to_depth"))["status"] == "done"
     assert after(window, "copy_to_views", lambda: window.click("copy_to_views"))["status"] == "done"
     assert window.inputs < 20

@@ -175,7 +175,8 @@ class Window(Blender):
         self.settle()
 
     def choose(self, dataset, output="", mode="CHECK"):
-        self.switch_to(mode)
+        if mode:
+            self.switch_to(mode)
         self.run("settings.dataset, settings.output = dataset, output", dataset=dataset, output=output)
         wait_until(lambda: self.run("jobs.contents() is not None"), "the dataset's contents")
 

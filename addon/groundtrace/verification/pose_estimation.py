@@ -12,6 +12,7 @@ from .pose_refinement import (
     PoseInView,
     descend,
     motion_scores,
+    nearly_round_axis,
     polish,
     refine_pose,
     small_motions,
@@ -24,6 +25,7 @@ _PNP_DAMPING = 1e-4
 _COLLINEAR = 0.02  # the points' second extent, as a share of their first
 _VIEWPOINTS = 80  # about 23 degrees apart
 _ROLLS = 16
+_SPINS = 24
 _CANDIDATES = 10
 _CLICK_RADIUS_PX = 3
 _FEWEST_SAMPLES = 12
@@ -123,7 +125,26 @@ def pose_at_point(mesh_m: Mesh, point_m: Floats, view: DepthView) -> Floats | No
         if seen.is_plain and x0 <= pixel[0] < x1 and y0 <= pixel[1] < y1:
             found.append(seen)
     best = max(found, key=lambda seen: seen.quality**2 * seen.inlier_px, default=None)
-    return best.surface.posed.camera_from_model if best else None
+    return _best_spin(mesh_m, best.surface.posed.camera_from_model, view) if best else None
+
+
+def _best_spin(mesh_m: Mesh, camera_from_model: Floats, view: DepthView) -> Floats:
+    """Tries all turns of a nearly round model, such as a mug: ICP cannot feel a handle that it misses."""
+    axis = nearly_round_axis(mesh_m)
+    if axis is None:
+        return camera_from_model
+    point_m, direction = axis
+
+    def score(found: Floats) -> int:
+        seen = PoseInView.render(mesh_m, found, view)
+        return seen.inlier_px - seen.surface.past_px
+
+    candidates = []
+    for step in range(_SPINS):
+        turn = rotation_about(direction, 360 * step / _SPINS)
+        spun = camera_from_model @ pose(turn, point_m - turn @ point_m)
+        candidates.append(polish(mesh_m, spun, [view], COARSE_SCALES))
+    return refine_pose(mesh_m, max(candidates, key=score), [view]).world_from_model
 
 
 def _sphere_directions(count: int) -> Floats:

@@ -314,6 +314,21 @@ def _shape_of(mesh_m: Mesh) -> _Shape:
     return _Shape(centroid_m, axes / np.linalg.norm(axes, axis=1, keepdims=True), twists)
 
 
+def nearly_round_axis(mesh_m: Mesh) -> tuple[Floats, Floats] | None:
+    """A point and the direction of an axis about which a model is nearly symmetric, but not quite."""
+    shape = _shape_of(mesh_m)
+    if len(shape.symmetry_axes):
+        return None
+    samples = surface_samples(mesh_m, _SHAPE_SAMPLES).moved(np.eye(4)[None])
+    along_normals = _jacobian(samples, shape.centroid_m[None], 1.0)[0] @ shape.visible_twists
+    shares, twists = np.linalg.eigh(along_normals.T @ along_normals / len(along_normals))
+    is_a_turn = np.linalg.norm(twists[:3, 0]) > np.linalg.norm(twists[3:, 0])
+    if shares[0] > tol.NEARLY_SYMMETRIC_BELOW or not is_a_turn:
+        return None
+    turn, shift_m = np.split(shape.visible_twists @ twists[:, 0], 2)
+    return shape.centroid_m + np.cross(turn, shift_m) / (turn @ turn), turn
+
+
 def _is_determined(mesh_m: Mesh, seen: Sequence[PoseInView]) -> bool:
     """Whether every motion of the model but a symmetry would change the depth at the pixels that fit."""
     shape = _shape_of(mesh_m)

@@ -77,6 +77,7 @@ CONTRADICTING_SHARE = 0.2  # of them are seen past, by twice the tolerance, in o
 # A motion moves a surface partly along its normal, which depth shows, and partly within itself. These two
 # are shares of the mean squared displacement that lie along the normal.
 SYMMETRIC_BELOW = 0.008  # a cylinder of 24 facets has 0.006 about its axis
+NEARLY_SYMMETRIC_BELOW = 0.15  # as a mug is
 DETERMINED_FROM = 0.004
 TIGHT_SHARE = 0.8  # of a right pose's residuals lie within the inliers' tolerance of their median
 PROMISING_SHARE = 0.1  # of the samples, as the score of a coarse search that is worth refining

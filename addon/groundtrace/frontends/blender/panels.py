@@ -279,7 +279,7 @@ class AnnotationsPanel(SidebarPanel):
         row.prop(settings, "in_place", text="On a Copy", toggle=True, invert_checkbox=True)
         row.prop(settings, "in_place", toggle=True)
         if not settings.in_place:
-            labelled_column(layout).prop(settings, "output", placeholder="Beside the dataset")
+            labelled_column(layout).prop(settings, "output", placeholder="Automatic")
         why_not = _why_unchangeable(settings)
         if not why_not and settings.in_place and _contents("is_run"):
             why_not = "A run's labels are derived from its dump, onto a copy."
@@ -406,10 +406,10 @@ class ImportPanel(SidebarPanel):
 
     def fill(self, layout: Any, context: Any, settings: Any) -> None:
         column = labelled_column(layout)
-        column.prop(settings, "import_captures", placeholder="Has rgb and depth")
+        column.prop(settings, "import_captures", placeholder="A folder")
         column.prop(settings, "import_camera", placeholder="Its calibration")
         column.prop(settings, "import_models", placeholder="A folder")
-        column.prop(settings, "import_output", placeholder="Beside the captures")
+        column.prop(settings, "import_output", placeholder="Automatic")
         is_ready = settings.import_captures and settings.import_camera and settings.import_models
         why_not = None if is_ready else "Choose the captures, the camera and the models."
         button(layout, context, "import_captures", "IMPORT", why_not, scale=1.5)

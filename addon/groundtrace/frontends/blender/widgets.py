@@ -179,7 +179,9 @@ class ModelList(bpy.types.UIList):
     ) -> None:
         facts = item[blender_scene.MARK]
         is_moved = pose_edits.is_moved(item)
-        detail = refresh.fit_of(item).get("short") or ("unsaved" if is_moved else facts["detail"])
+        detail = refresh.fit_of(item).get("short") or (
+            "unsaved" if is_moved else facts["detail"].partition(";")[0]
+        )
         symbol = "GREASEPENCIL" if is_moved else state_icon(refresh.state_of(item))
         _two_columns(layout, 0.48, facts["name"], detail, icon=symbol)
 

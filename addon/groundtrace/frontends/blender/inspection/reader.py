@@ -92,7 +92,7 @@ def _bop_image(sequence: BopSequence, image_id: int, world_from_camera: Floats) 
     for instance, row, pose_row in zip(instances, rows, scene.gt.rows(image_id), strict=True):
         state, detail = _visibility(row)
         if SOURCE_KEY in pose_row:
-            detail += f", {pose_row[SOURCE_KEY]}"
+            detail += f"; {pose_row[SOURCE_KEY]}"
         _add_pose(shown, source, instance.obj_id or 0, instance.camera_from_model, state, detail, instance)
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             x, y, width, height = map(int, row["bbox_visib"])
