@@ -48,7 +48,7 @@ latest: PanelJob | None = None
 """The job that the user started last."""
 listeners: list[Callable[[PanelJob], None]] = []
 """Called when any job has ended."""
-_beside: dict[str, PanelJob] = {}
+_side_jobs: dict[str, PanelJob] = {}
 """By task, the latest of the jobs that only look something up for the panel. They run beside `latest`."""
 _superseded: list[PanelJob] = []
 
@@ -67,24 +67,24 @@ def run(
     return job
 
 
-def run_beside(task: str, arguments: dict[str, Any]) -> None:
+def run_side_job(task: str, arguments: dict[str, Any]) -> None:
     _drop_side_job(task)
-    _beside[task] = PanelJob.start(task, arguments)
-    _follow(_beside[task], blocking=bpy.app.background)  # where no timer runs
+    _side_jobs[task] = PanelJob.start(task, arguments)
+    _follow(_side_jobs[task], blocking=bpy.app.background)  # where no timer runs
 
 
 def _drop_side_job(task: str) -> None:
-    if (job := _beside.pop(task, None)) and job.is_running:
+    if (job := _side_jobs.pop(task, None)) and job.is_running:
         job.child.cancel()
         _superseded.append(job)
 
 
 def side_arguments(task: str) -> dict[str, Any]:
-    return _beside[task].arguments if task in _beside else {}
+    return _side_jobs[task].arguments if task in _side_jobs else {}
 
 
 def side_outcome(task: str) -> Outcome | None:
-    return _beside[task].outcome if task in _beside else None
+    return _side_jobs[task].outcome if task in _side_jobs else None
 
 
 def contents() -> Outcome | None:
@@ -98,7 +98,7 @@ def read_contents(dataset: str) -> None:
     if dataset != earlier:  # the list of the same dataset stays, so that the panel does not jump
         bpy.context.window_manager.groundtrace.scene_rows.clear()
     if dataset:
-        run_beside("contents", {"dataset": dataset})
+        run_side_job("contents", {"dataset": dataset})
 
 
 def forget_unless_about(dataset: str) -> None:
@@ -119,12 +119,12 @@ def stop_all() -> None:
     for job in _unfinished():
         job.outcome = job.child.wait()
     latest = None
-    _beside.clear()
+    _side_jobs.clear()
     _superseded.clear()
 
 
 def _unfinished() -> list[PanelJob]:
-    return [job for job in (latest, *_beside.values(), *_superseded) if job and job.is_running]
+    return [job for job in (latest, *_side_jobs.values(), *_superseded) if job and job.is_running]
 
 
 def _follow(job: PanelJob, blocking: bool) -> None:
@@ -158,7 +158,7 @@ def redraw_views(only_region: str = "") -> None:
 def _finish(job: PanelJob, outcome: Outcome) -> None:
     job.outcome = outcome
     settings = bpy.context.window_manager.groundtrace
-    if job is _beside.get("contents"):
+    if job is _side_jobs.get("contents"):
         _fill(settings.scene_rows, outcome.contents.get("scenes", []))
     if job.task in POSE_TASKS:
         _remove_findings(settings, outcome.contents.get("saved", []))

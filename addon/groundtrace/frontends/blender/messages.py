@@ -1,4 +1,4 @@
-"""How the panel words things. Where a terminal names commands and flags, it names buttons and fields."""
+"""The panel's messages. Where a terminal names commands and flags, it names buttons and fields."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -16,7 +16,7 @@ from .inspection.operators import chosen_finding
 from .messages import CHANGES, sentence
 from .operators import UNSAVED_POSES, has_unsaved_poses
 from .properties import setting_name
-from .render_operators import NO_PROGRAM, why_scene_is_unfit
+from .render_operators import NO_PROGRAM, why_scene_cannot_render
 from .state import EXTENSION, RECIPE_FILE, full_path, preferences
 from .tasks import POSE_TASKS, TASK_OPTIONS
 from .widgets import SEVERITY_ICONS, SidebarPanel, button, job_status, labelled_column, paragraph, state_icon
@@ -76,7 +76,7 @@ class OpenScenePanel(SidebarPanel):
 
     def fill(self, layout: Any, context: Any, settings: Any) -> None:
         scene = context.scene
-        why_not = why_scene_is_unfit(context)
+        why_not = why_scene_cannot_render(context)
         if why_not and scene == blender_scene.find_scene():
             paragraph(layout, context, why_not, "INFO")
             layout.operator("groundtrace.inspect_close", icon="X")
@@ -136,7 +136,7 @@ class SceneRecipePanel(SidebarPanel):
 
     @classmethod
     def poll(cls, context: Any) -> bool:
-        return not why_scene_is_unfit(context)
+        return not why_scene_cannot_render(context)
 
     def fill(self, layout: Any, context: Any, settings: Any) -> None:
         labelled_column(layout).prop(settings, "recipe_folder", placeholder="A new folder")

@@ -22,7 +22,7 @@ NO_PROGRAM = (
 )
 
 
-def why_scene_is_unfit(context: Any) -> str | None:
+def why_scene_cannot_render(context: Any) -> str | None:
     if context.scene == blender_scene.find_scene():
         return "Close Inspect to return to your own scene."
     if not marks.marked(context.scene, "TARGET"):
@@ -77,7 +77,7 @@ class CaptureSceneOperator(RunsJob, CaptureProperties, bpy.types.Operator):
     output: folder_property("Output", "A new folder, or a run that was captured before and gains a scene")
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
-        return why_scene_is_unfit(context) or (None if self.output else "Choose a folder for the run")
+        return why_scene_cannot_render(context) or (None if self.output else "Choose a folder for the run")
 
     def prepare(self, context: Any, folder: Path) -> dict[str, Any]:
         return _copy_open_scene(context, folder) | {"warning": marks.size_warning(context.scene)}
@@ -94,7 +94,7 @@ class SaveRecipeOperator(RunsJob, bpy.types.Operator):
     output: folder_property("Output", "A new or empty folder for recipe.yaml and its files")
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
-        return why_scene_is_unfit(context) or (None if self.output else "Choose a folder for the recipe")
+        return why_scene_cannot_render(context) or (None if self.output else "Choose a folder for the recipe")
 
     def prepare(self, context: Any, folder: Path) -> dict[str, Any]:
         return _copy_open_scene(context, folder)
@@ -164,7 +164,7 @@ class PreviewOperator(_RunsProgram, bpy.types.Operator):
         return super().arguments(context)
 
     def why_not(self, context: Any, arguments: dict[str, Any]) -> str | None:
-        return None if self.recipe else why_scene_is_unfit(context)
+        return None if self.recipe else why_scene_cannot_render(context)
 
     def prepare(self, context: Any, folder: Path) -> dict[str, Any]:
         return {} if self.recipe else _copy_open_scene(context, folder)

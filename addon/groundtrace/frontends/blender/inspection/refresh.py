@@ -62,7 +62,7 @@ def _lay_over(scene: Any, shown: "InspectedImage") -> None:
             picture = label_picture(shown, masks=settings.show_masks, boxes=settings.show_boxes)
         if settings.show_depth and shown.stored.depth_m is not None:
             cloud = point_cloud(shown.stored.depth_m, shown.camera)
-    except (GroundtraceError, OSError) as failure:  # a damaged file is one of the things to be seen here
+    except (GroundtraceError, OSError) as failure:  # Inspect is for damaged files too
         notes = [" ".join(refusal(failure)[:2])]
     scene[blender_scene.MARK]["overlay_notes"] = "\n".join(notes)
     blender_scene.show_pictures(scene, behind=photograph, in_front=picture)
@@ -129,7 +129,7 @@ def keep_current() -> float:
     if stamp != _stamp(json.loads(stamp)) and not pose_edits.unsaved_count():
         reload()
     if (request := _fit_request()) and request != jobs.side_arguments("fit"):
-        jobs.run_beside("fit", request)
+        jobs.run_side_job("fit", request)
     return SECONDS_BETWEEN_CHECKS
 
 

@@ -1,6 +1,6 @@
 """The tasks that only read, and the rows that they put into the panel's list of findings."""
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -31,7 +31,7 @@ def row(
 
 
 def finding_rows(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    seen = Tally[str]()
+    seen = Counter[str]()
     kept = []
     for entry in rows:
         seen[entry["name"]] += 1
@@ -64,7 +64,7 @@ def check(dataset: str, progress: Progress, **properties: Any) -> Outcome:
 def _convention_offer(dataset: str, findings: Iterable[Finding]) -> dict[str, Any]:
     """Leads to the plan for the convention that most findings name."""
     mentions = (mention for found in findings for mention in mentions_in(found.message))
-    named = Tally(mention.flags["convention"] for mention in mentions if "convention" in mention.flags)
+    named = Counter(mention.flags["convention"] for mention in mentions if "convention" in mention.flags)
     if not named:
         return {}
     ((convention, _),) = named.most_common(1)
@@ -89,7 +89,7 @@ def compare(dataset: str, other: str, progress: Progress) -> Outcome:
         | {"dataset": dataset, "scene": found.scene}
         for found in result.unexplained
     )
-    expected = sum(result.expected.values(), Tally[str]())
+    expected = sum(result.expected.values(), Counter[str]())
     details = [
         f"Explained by {reason}: {count(number, 'difference')}." for reason, number in expected.most_common()
     ]

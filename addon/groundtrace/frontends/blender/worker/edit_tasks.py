@@ -1,6 +1,6 @@
 """The tasks that regenerate or repair a BOP dataset's annotations, and undo."""
 
-from collections import Counter as Tally
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **
         options = options_from_properties(ExportOptions, properties)
         made = export_dataset(dataset, "bop", out, options=options, progress=progress)
         notes = ["Derived from the run's dump", *made.notes]
-        return _labelled(made, made.removed, notes, out)
+        return _labelling_outcome(made, made.removed, notes, out)
     options = options_from_properties(AnnotateOptions, properties)
     if refused := _only_test_splits(dataset, options, "regenerate_annotations", "Regenerate", {}):
         return refused
@@ -45,7 +45,7 @@ def regenerate(dataset: str, output: str, in_place: bool, progress: Progress, **
         options=options,
         progress=progress,
     )
-    return _labelled(result, result.dropped, result.notes, "" if in_place else str(result.dataset))
+    return _labelling_outcome(result, result.dropped, result.notes, "" if in_place else str(result.dataset))
 
 
 def _only_test_splits(
@@ -67,7 +67,7 @@ def _only_test_splits(
     return Outcome("There is only a test split here.", details, "failed", offer=offer)
 
 
-def _labelled(result: Any, reasons: Tally[str], notes: list[str], output: str) -> Outcome:
+def _labelling_outcome(result: Any, reasons: Counter[str], notes: list[str], output: str) -> Outcome:
     renderer = [f"Renderer: {result.renderer}"] if result.renderer else []
     return Outcome(
         f"Labelled {count(result.instances, 'pose')} in {count(result.images, 'image')}.",

@@ -237,7 +237,7 @@ class _FrameReader:
         else:
             world_from_origin = assembly.world_from_origin[frame]
         if not np.isfinite(world_from_origin).all():
-            raise InputError(assembly.name, f"its pose in frame {frame} is not a number", "Place it anew")
+            raise InputError(assembly.name, f"its pose in frame {frame} is not a number", "Place it again")
         world_from_model = split_stretch(world_from_origin)[0]
         in_picture = [part for part in parts if part.is_in_picture]
         effects = Effect.NONE

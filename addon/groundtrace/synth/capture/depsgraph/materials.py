@@ -23,7 +23,7 @@ class Effect(Flag):
     DISPLACEMENT = auto()
     """Cycles moves the surface, after the dependency graph is done with it."""
     STRANDS = auto()
-    """Hair or points, which are drawn without triangles."""
+    """Hair or points, which are rendered without triangles."""
 
 
 def effects_of(material: Any) -> Effect:

@@ -1,7 +1,7 @@
 """The objects and instances in a final render's dependency graph, and joining them into models.
 
 Python is normally shown the viewport's graph, which has other objects, other modifiers and coarser levels.
-Only a render engine is handed the render's. So a stand-in engine, which draws nothing, asks for it.
+Only a render engine is handed the render's. So a stand-in engine, which renders nothing, asks for it.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
