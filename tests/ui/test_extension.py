@@ -180,6 +180,22 @@ def test_a_killed_worker_is_reported(blender, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_cancelling_a_worker_that_has_just_ended_does_not_kill_blender(blender):
+    assert (
+        blender.run(f"""
+        import signal, time
+        earlier = signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as in Blender's own executable
+        job = sys.modules["{MODULE}.frontends.blender.jobs"].PanelJob.start("contents", {{"dataset": "none"}})
+        while job.child._child.status is None:
+            time.sleep(0.02)
+        job.child.cancel()
+        signal.signal(signal.SIGPIPE, earlier)
+        job.child.wait().status
+    """)
+        == "failed"
+    )
+
+
 def test_choosing_a_dataset_lists_its_scenes(blender, tmp_path):
     dataset = copy_of("tabletop", tmp_path)
     shutil.copytree(DATA / "closeup" / SCENE, dataset / "val" / "000003")

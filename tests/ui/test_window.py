@@ -233,7 +233,7 @@ def test_real_captures_are_labelled_in_under_twenty_clicks_and_undone(window, tm
     window.move_to(500, 500)
     window.type("Right", "Right", "Right")
     assert window.run("window.scene['groundtrace']['image']") == 3
-    window.click_on("0: mug")
+    window.click_on("1: rock")
     measured(window)
     window.picture("another view")
     window.run("settings.show_depth = True")

@@ -3,8 +3,10 @@
 A window's OpenGL context keeps pyrender from opening its own, so no job runs inside Blender.
 """
 
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,19 @@ Preparation = Callable[[Path], dict[str, Any]]
 """Puts files into the worker's folder, which goes when the job ends, and returns further arguments."""
 
 
+@contextmanager
+def _surviving_broken_pipes() -> Iterator[None]:
+    """Blender does not ignore SIGPIPE, so writing to a worker that has just ended would kill it."""
+    if sys.platform == "win32":
+        yield
+        return
+    earlier = signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGPIPE, earlier or signal.SIG_DFL)
+
+
 class WorkerProcess:
     def __init__(
         self, task: str, arguments: dict[str, Any], wheel_folders: list[str], prepare: Preparation | None
@@ -26,7 +41,9 @@ class WorkerProcess:
         try:
             python = [sys.executable, "-I", "-X", "utf8"]
             self._child.start([*python, str(START_SCRIPT), "--", "task_server", *wheel_folders])
-            self._child.send(task, arguments | (prepare(self._child.folder) if prepare else {}))
+            arguments = arguments | (prepare(self._child.folder) if prepare else {})
+            with _surviving_broken_pipes():
+                self._child.send(task, arguments)
         except BaseException:
             self._child.close()
             raise
@@ -39,7 +56,8 @@ class WorkerProcess:
         """Asks the worker to stop. It ends itself by force if that takes long."""
         if not self.cancelling:
             self.cancelling = True
-            self._child.cancel()
+            with _surviving_broken_pipes():
+                self._child.cancel()
 
     def poll(self) -> Outcome | None:
         """Updates `progress`. Returns the outcome once the process has ended, and is not called again."""

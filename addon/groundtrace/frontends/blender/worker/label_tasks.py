@@ -198,7 +198,7 @@ def _worded(error: PoseError) -> dict[str, Any]:
     is_wrong = fit.verdict == "wrong"
     if not refinement.failure:
         short = f"{1000 * refinement.shift_m:.1f} mm, {refinement.turn_deg:.1f}°"
-        text = f"Snap to Depth would move it by {refinement.motion}."
+        text = f"This view's depth would move it by {refinement.motion}."
     elif is_wrong:
         short = "far off"
         text = f"{sentence(fit.reason)}."
