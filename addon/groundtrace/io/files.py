@@ -210,6 +210,6 @@ def exclusive(lock_file: Path, guarded: Path, *, wait: bool = False) -> Iterator
 def explain(error: OSError) -> InputError:
     """Words a failure of the file system as a refusal."""
     where = os.fsdecode(error.filename) if isinstance(error.filename, str | bytes | Path) else "the output"
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DiskFullError(where, "the disk is full", "Free some space and run the same command again")
     return InputError(where, error.strerror or str(error), "Check the path and its permissions")

@@ -24,8 +24,12 @@ class _Pickler(pickle.Pickler):
 
 
 def write(path: Path, value: object) -> None:
-    with path.open("wb") as file:
-        _Pickler(file, protocol=5).dump(value)
+    try:
+        with path.open("wb") as file:
+            _Pickler(file, protocol=5).dump(value)
+    except OSError as error:
+        error.filename = path  # a failed write names none, and this disk need not be the run's
+        raise
 
 
 def read(path: Path) -> Any:

@@ -35,6 +35,8 @@ class _Tasks:
             self._blenderproc.renderer.set_denoiser(None)  # BlenderProc's runs in the compositor, and is slow
         else:
             bpy.data.batch_remove(list(bpy.data.objects))  # the cube, its lamp and its camera
+        if bpy.app.version >= (5, 0):  # it renders in silence, which would be taken for a hang
+            bpy.app.handlers.render_stats.append(lambda status, _: print(f"Fra:0 | {status}"))
 
     def versions(self) -> dict[str, str]:
         versions = {"blender": bpy.app.version_string}
