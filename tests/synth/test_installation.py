@@ -142,7 +142,7 @@ def test_installed_outside_the_checkout_it_generates(repository, tmp_path, way):
 
 
 def test_all_but_generate_works_without_blender(repository, tmp_path):
-    command = installed(repository, tmp_path / "env", leave_out=("bpy", "blenderproc", "cv2", "distributed"))
+    command = installed(repository, tmp_path / "env", leave_out=("bpy", "blenderproc", "distributed"))
     call(command, "export", DATA / "dump_v1", "--format", "bop", "--out", tmp_path / "bop")
     call(command, "report", tmp_path / "bop", "--out", tmp_path / "report.html")
     assert ".[generate]" in call(command, "doctor")

@@ -35,7 +35,8 @@ def import_objects(path: Path) -> list[Any]:
 def _run_importer(path: Path) -> None:
     kind = path.suffix.lower()
     if kind in (".glb", ".gltf"):
-        _supply_draco_decoder(path)
+        if bpy.app.version < (4, 3):  # the wheels of 4.5 and 5.2 have the library
+            _supply_draco_decoder(path)
         bpy.ops.import_scene.gltf(filepath=str(path), bone_heuristic="TEMPERANCE")
     elif kind == ".fbx":
         bpy.ops.import_scene.fbx(filepath=str(path), use_anim=False)
