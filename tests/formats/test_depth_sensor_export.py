@@ -67,6 +67,24 @@ def test_a_sensor_whose_range_misses_the_parts_is_refused(tmp_path, keys):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_material_preset_loses_depth_as_its_finish_does(tmp_path):
+    lost = {}
+    for material in ("chrome", "white-plastic"):
+        folder = tmp_path / material
+        flags = ["--units", "mm", "--material", material, "--distance", "0.3:0.4", "--engine", "raster"]
+        flags += ["--seed", 3, "--scenes", 1, "--frames", 1, "--resolution", "96x72", "--workers", 1]
+        run("generate", "--models", DATA / "cad/cup.stl", "--out", folder, *flags)
+        sensor = tmp_path / "sensor.yaml"
+        sensor.write_text("{extends: realsense-d435, baseline_m: 0.001, dark_level: 0.001, shiny_loss: 1}")
+        run("export", folder, "--format", "bop", "--depth-sensor", sensor, "--out", folder / "sensed")
+        rows = load(folder / "sensed/train_pbr/000000/scene_gt_info.json")["0"]
+        rows = [row for row in rows if row["visib_fract"] > 0.9]
+        lost[material] = 1 - sum(row["px_count_valid"] for row in rows) / sum(
+            row["px_count_all"] for row in rows
+        )
+    assert lost["chrome"] > lost["white-plastic"] + 0.15
+
+
 def test_a_format_without_depth_and_a_source_without_exact_depth_refuse_it(tmp_path):
     flags = ["--depth-sensor", "kinect-v1", "--out", tmp_path / "out"]
     assert "coco has no such option" in refused("export", DUMP, "--format", "coco", *flags)

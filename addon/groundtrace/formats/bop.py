@@ -100,7 +100,9 @@ class BopFormat(Format):
                     f"the sensor measures from {sensor.near_m:g} to {sensor.far_m:g} m, and most instances of"
                     f" {name} lie outside that, at {min(of_class_m):.2f} to {max(of_class_m):.2f} m"
                 )
-                remedy = "Choose a sensor for that distance, or render with the camera in this one's range"
+                remedy = "Choose a sensor for that distance, or generate in this one's range with " + flag(
+                    "distance"
+                )
                 raise InputError(flag("depth-sensor"), cause, remedy)
 
     def source_sha256(self, batch: Batch) -> str:

@@ -375,9 +375,9 @@ def _shininess_by_model(capture: Capture) -> dict[tuple[str, int | None], float]
     """By name and class, from the middle of the ranges in the recipe's materials."""
     found = {}
     for group in capture.spawn.get("groups", ()):
+        finish = group.get("finish", group["material"])  # the former spells out a preset
         metallic, roughness, transmission = (
-            float(np.mean(group["material"].get(key) or 0))
-            for key in ("metallic", "roughness", "transmission")
+            float(np.mean(finish.get(key) or 0)) for key in ("metallic", "roughness", "transmission")
         )
         for model in (capture.spawn["models"][index] for index in group["models"]):
             found[model["name"], model["label_id"]] = max(metallic * (1 - roughness), transmission)

@@ -4,6 +4,7 @@ import difflib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec.structs import asdict, replace
 
 from ...core.errors import InputError
@@ -104,6 +105,15 @@ def overlaid(base: Material, changes: Material) -> Material:
 def entry_material(recipe: Recipe, own: Material) -> Material:
     """An entry's own material, over that of the whole recipe. A preset of its own starts afresh."""
     return own if own.preset else overlaid(recipe.material, own)
+
+
+def mean_finish(material: Material) -> dict[str, float]:
+    """Over all that the material's presets sample from. A simulated depth sensor goes by it."""
+    choices = [overlaid(preset, material) for name in material.preset for preset in preset_materials(name)]
+    return {
+        key: round(float(np.mean([np.mean(getattr(choice, key) or 0) for choice in choices])), 3)
+        for key in ("metallic", "roughness", "transmission")
+    }
 
 
 def material_choices(material: Material, model: ModelSource, randomize: bool) -> list[Material]:

@@ -42,6 +42,7 @@ from .classes import (
 from .configuration import SpawnGroup, other_keys, stored_form
 from .dataset_statistics import match_dataset, measure_dataset
 from .loader import REMEDY, find_recipe, names_seed
+from .materials import mean_finish
 from .model_setup import mesh_reader, prepare_models
 from .overrides import Overrides, overridden_recipe
 from .scene_variation import sample_layout, with_distances, with_layout, with_some_props, zoomed
@@ -165,13 +166,17 @@ class Plan(Struct, kw_only=True):
         if self.rig:
             camera["rig"] = stored_form(self.rig)
         models = [stored_form(model) | {"path": readable(Path(model.path).name)} for model in self.models]
+        groups = [
+            stored_form(group) | ({"finish": mean_finish(group.material)} if group.material.preset else {})
+            for group in self.groups
+        ]
         most_actors = sum(group.count[1] for group in self.groups) + bool(recipe.clip)
         capture = Capture(
             seed=recipe.seed,
             recipe=recipe.name,
             frames_per_scene=self.frames_per_scene,
             camera=camera,
-            spawn={"models": models, "groups": stored_form(self.groups)},
+            spawn={"models": models, "groups": groups},
             environment=environment,
             render=stored_form(recipe.render),
             qa=stored_form(recipe.qa),
