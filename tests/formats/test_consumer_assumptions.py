@@ -21,6 +21,7 @@ from groundtrace.formats.yolo import polygon
 from support.commands import error_codes, findings, refused, run
 from support.consumers import filled_by_ultralytics, needs_toolkit, toolkit_recalls
 from support.datasets import HEIGHT, SHAPES, WIDTH, K, at, contents, copy, editing, save, write_scene
+from support.dumps import write_run
 from support.paths import DATA
 from support.raycast import cast, image, load, mask, posed
 
@@ -241,6 +242,28 @@ def test_a_shard_has_the_keys_of_the_toolkit_s_own_shards(tmp_path):
     assert sample["rgb.jpg"].startswith(b"\xff\xd8")
 
 
+def test_a_shard_has_no_image_without_masks_as_the_toolkit_cannot_stack_none(tmp_path):
+    source = write_run(tmp_path / "run", [(0, ["box"]), (1, []), (2, ["cone"]), (3, ["cone", "box"])])
+    out = tmp_path / "out"
+    shard = out / "train_pbr/shard-000000.tar"
+    written_at = set()
+    for _ in range(2):
+        summary = groundtrace.export_dataset(source, "bop-webdataset", out, options={"classes": ["box"]})
+        written_at.add((out / "groundtrace_logs/export/train_pbr/shard-000000.json").stat().st_mtime_ns)
+    assert len(written_at) == 1
+    keys = ["000000_000000", "000003_000000"]
+    assert [sample["__key__"] for sample in samples_of(shard)] == keys
+    assert list(load(out / "train_pbr/key_to_shard.json")) == keys
+    assert summary.images == 2
+    assert "no instance" in " ".join(summary.notes)
+    assert not error_codes(out, "--strict")
+
+    negatives = write_run(tmp_path / "negatives", [(0, [])])
+    assert "no image" in refused(
+        "export", negatives, "--format", "bop-webdataset", "--out", tmp_path / "none"
+    )
+
+
 @needs_toolkit
 def test_the_toolkit_decodes_a_shard_with_its_defaults(tmp_path):
     from bop_toolkit_lib.dataset.bop_webdataset import decode_sample
@@ -349,7 +372,7 @@ def test_a_class_that_no_image_shows_is_named_by_export_and_by_check(tmp_path, f
 
 
 @pytest.mark.blender
-def test_a_run_of_negatives_exports_in_every_format(tmp_path):
+def test_a_run_of_negatives_exports_in_every_format_that_holds_negatives(tmp_path):
     cup = {"name": "cup", "models": str(DATA / "cad/cup.stl"), "units": "mm", "count": 0}
     save(tmp_path / "negatives.yaml", {"extends": "tabletop", "classes": [cup]})
     small = ["--scenes", 2, "--frames", 1, "--resolution", "32x24", "--samples", 1]
@@ -358,7 +381,6 @@ def test_a_run_of_negatives_exports_in_every_format(tmp_path):
     for name in (
         "bop",
         "bop-challenge",
-        "bop-webdataset",
         "coco",
         "yolo",
         "yolo-seg",

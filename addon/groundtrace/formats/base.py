@@ -130,6 +130,8 @@ class Format(ABC):
     """False if its labels come from the stored masks alone, so that wrong units cannot spoil them."""
     has_links: ClassVar[bool] = True
     """Whether the driver records each image's `link`, for `trace`."""
+    keeps_negatives: ClassVar[bool] = True
+    """Whether it holds, and counts, the images that have no instance."""
     default_val: ClassVar[float] = 0.0
     """The share of scenes for validation, unless the options give one."""
     needs_val: ClassVar[bool] = False

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from ..core.errors import InputError
 from ..core.mask import Mask
 from ..datasets.image import Image
 from ..io.files import json_bytes
@@ -21,6 +22,8 @@ _IMAGES_IN_A_SHARD = 1000
 
 
 class BopWebdatasetFormat(StandardBopFormat):
+    keeps_negatives = False  # bop_toolkit's decoder raises on an image without masks
+
     def batches(self, scenes: Sequence[PlacedScene]) -> list[Batch]:
         """Loaders take a key for a scene and an image, so each sensor of a rig has a folder of shards."""
         views_by_folder: dict[tuple[str, str], list[View]] = {}
@@ -48,6 +51,12 @@ class BopWebdatasetFormat(StandardBopFormat):
 
     def _encode(self, split: str, image: Image) -> tuple[dict[str, bytes], ExportedImage]:
         _, entries, masks, depth_png, exported = self.derive(image, None)
+        if not masks:
+            exported.summary.images = 0
+            exported.summary.notes.append(
+                "Images with no instance are left out, as bop_toolkit cannot decode them"
+            )
+            return {}, exported
         assert depth_png  # every frame of a dump has a depth
         records = {
             "camera": entries.camera,
@@ -67,7 +76,13 @@ class BopWebdatasetFormat(StandardBopFormat):
             record = export.output.record(batch.name)
             assert record
             shards = shards_by_folder.setdefault(batch.name.rpartition("/")[0], {})
-            shards |= dict.fromkeys(map(_key, record.facts["links"]), batch.scene.number)
+            keys = [_key(name) for name, link in record.facts["links"].items() if link["indices"]]
+            shards |= dict.fromkeys(keys, batch.scene.number)
+        if not any(shards_by_folder.values()):
+            cause = "no image has an instance, and shards cannot hold negatives"
+            raise InputError(
+                export.output.root, cause, "Delete this folder, and use the format bop-challenge"
+            )
         for folder, shards in shards_by_folder.items():
             with export.index(f"{folder}/keys") as change:
                 change.write(change.root / folder / "key_to_shard.json", json_bytes(shards))

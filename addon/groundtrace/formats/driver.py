@@ -158,6 +158,8 @@ def _summary_if_finished(writer: Format, output: StagedOutput, batch: Batch, sou
         facts = msgspec.convert(record.facts, ExportFacts)
         links = len(batch) if writer.has_links else 0
         has_files_unless_empty = bool(record.files) == (len(batch) > 0)
-        if facts.images == len(batch) and len(facts.links) == links and has_files_unless_empty:
+        negatives = sum(link.indices == [] for link in facts.links.values())
+        images = len(batch) if writer.keeps_negatives else len(batch) - negatives
+        if facts.images == images and len(facts.links) == links and has_files_unless_empty:
             return Summary.from_facts(record.facts)
     return None
