@@ -4,6 +4,7 @@ import os
 import shutil
 import tarfile
 from collections import Counter
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ def write_bop(root, splits, scratch):
 
 def yolo_images(out):
     entry = yaml.safe_load((out / "data.yaml").read_text())
-    return {key: sorted((out / entry[key]).iterdir()) for key in ("train", "val", "test") if key in entry}
+    return {key: sorted((out / entry[key]).iterdir()) for key in ("train", "val", "test") if entry.get(key)}
 
 
 @pytest.mark.parametrize(
@@ -87,6 +88,17 @@ def test_open_dataset_gives_the_training_splits_unless_there_are_none(tmp_path):
     assert splits(tmp_path) == ["real_test", "val"]
 
 
+def test_open_dataset_leaves_out_a_training_scene_that_is_held_out_too(tmp_path):
+    root = write_bop(tmp_path / "bop", {"train": [[0], [1]], "real_test": [[2], [0]]}, tmp_path / "scratch")
+    (root / "real_test/000000/scene_gt.json").write_text("damaged, which is no matter for training")
+    with pytest.warns(groundtrace.GroundtraceWarning, match="twins.*train/000000"):
+        assert {image.scene for image in groundtrace.open_dataset(root)} == {"train/000001"}
+    shutil.rmtree(root / "train/000001")
+    with pytest.raises(groundtrace.InputError, match="twin"):
+        groundtrace.open_dataset(root)
+    assert len(groundtrace.open_dataset(root, selection=groundtrace.Selection(splits=["train"]))) == 2
+
+
 def test_a_name_that_says_nothing_is_asked_about(tmp_path):
     root = write_bop(tmp_path / "bop", {"train": [[0]], "batch2": [[1]]}, tmp_path / "scratch")
     command = ["export", root, "--format", "coco", "--val", 0, "--out", tmp_path / "out"]
@@ -119,6 +131,8 @@ def test_yolo_refuses_what_cannot_be_split_unless_told_to_do_without_val(tmp_pat
     assert {key: files[0].parent.name for key, files in yolo_images(tmp_path / "out").items()} == {
         key: key for key in kept
     }
+    # Ultralytics reads no data.yaml that lacks one of these, even to evaluate on `test`.
+    assert {"train", "val"} <= yaml.safe_load((tmp_path / "out/data.yaml").read_text()).keys()
 
 
 @pytest.mark.parametrize("views", [1, 3])
@@ -179,6 +193,42 @@ def test_extending_a_run_moves_no_scene_and_an_export_that_would_is_refused(tmp_
     before = contents(tmp_path / "early")
     assert "no longer belongs" in refused("export", folder, "--format", "yolo", "--out", tmp_path / "early")
     assert contents(tmp_path / "early") == before
+
+
+@contextmanager
+def not_yet_rendered(run_folder, first_frame):
+    frames = sorted(run_folder.glob("dump/frames/*"))[first_frame:]
+    for frame in frames:
+        frame.rename(run_folder / frame.name)
+    yield
+    for frame in frames:
+        (run_folder / frame.name).rename(frame)
+
+
+@pytest.mark.parametrize("format_name", ["yolo", "coco", "bop-challenge"])
+def test_a_joined_export_is_extended_when_its_first_run_has_grown(tmp_path, format_name):
+    runs = [write_run(tmp_path / "old", boxes(4)), write_run(tmp_path / "new", boxes(8)[4:])]
+    out = tmp_path / "out"
+    with not_yet_rendered(runs[0], 3):
+        export(runs, format_name, out, val=0.25)
+    export(runs, format_name, out, val=0.25)
+    images = images_as_the_consumer_finds_them(out, format_name)
+    shown = {split: sorted(map(arrangement_in, files)) for split, files in images.items()}
+    assert shown == {"train": [0, 2, 3, 4, 6, 7], "val": [1, 5]}
+    assert error_codes(out, "--strict") == {"unseen-class"}  # and no stray file
+
+
+@pytest.mark.parametrize("format_name", ["yolo", "coco", "bop", "bop-challenge", "bop-webdataset"])
+def test_no_format_moves_an_image_that_it_had_exported_for_training_into_val(tmp_path, format_name):
+    """The first run grows by a val scene, whose twin in the second run has been trained on."""
+    runs = [write_run(tmp_path / "old", boxes(2)), write_run(tmp_path / "new", boxes(4)[1:], noise=1)]
+    out = tmp_path / "out"
+    with not_yet_rendered(runs[0], 1):
+        export(runs, format_name, out, val=0.25)
+    before = contents(out)
+    with pytest.raises(groundtrace.InputError, match="no longer belongs"):
+        export(runs, format_name, out, val=0.25)
+    assert contents(out) == before
 
 
 @pytest.mark.parametrize("val", ["images/train", "images", ["images/val", "listed.txt"]])

@@ -137,7 +137,7 @@ def test_every_format_gives_what_it_gave_and_leaves_a_finished_export_alone(stor
     is_leaky = (source, format_name) == ("bop_source", "yolo-pose")  # it validated on its only scene
     if is_leaky:
         command += ["--val", 0]
-        del was["data.yaml"]["val"]
+        was["data.yaml"]["val"] = None
     run(*command, "--out", stored / "again")
     assert_same(was, comparable(dataset_in(stored / "again"), source), format_name)
 

@@ -12,7 +12,7 @@ from ..core.poses import Unit
 from ..jobs.journal import require_whole
 from .bop.dataset import BopDataset, Source
 from .bop.layout import find_dataset
-from .dataset import Dataset
+from .dataset import Dataset, DatasetScene
 from .dump.dataset import DumpDataset, selectable, selected_scenes, selected_sensors
 from .dump.reader import find_dump, open_dump
 from .joined import JoinedDataset
@@ -38,7 +38,8 @@ def open_dataset(
         path: The folder. A run opens as its dump, and a BOP dataset may be a root, a split or one scene.
             A list of folders is joined: classes are matched by name and mesh, and keep the first one's ids.
         selection: Limits it to some scenes or sensors. Of a BOP dataset, the training splits are opened
-            unless this names others. One that has no training split opens what it has.
+            unless this names others, without the twins of held-out scenes. One that has no training split
+            opens what it has.
         models: For BOP, the folder of models, if it is not the dataset's full-resolution set.
         model_unit: For BOP, the models' unit, if it is not the millimetre.
         pose_unit: For BOP, the unit of cam_t_m2c, if it is not the millimetre.
@@ -163,18 +164,33 @@ def _training_part(dataset: Dataset) -> Dataset:
             _warn(f"{source.root} has only held-out splits, so it is left out. See " + flag("splits"))
     if isinstance(dataset, BopDataset):
         streams = [stream for stream in dataset.streams if stream.split in trained[0]]
+        if is_any_held_out:  # whose damage is no reason to refuse the rest
+            readable = BopDataset(dataset.layout, dataset.streams, dataset.source, lenient=True)
+            leaked_names = {scene.name for scene in _leaked_scenes(readable, trained)}
+            streams = [stream for stream in streams if stream.scene_name not in leaked_names]
         return BopDataset(dataset.layout, streams, dataset.source)
     if isinstance(dataset, JoinedDataset):
-        leaked = {scene for scene, _ in leaks(dataset.scenes)}
-        if leaked:
-            _warn(f"Left out as twins of held-out scenes: {count(len(leaked), 'training scene')}")
+        leaked = _leaked_scenes(dataset, trained)
         scenes = [scene for scene in dataset.scenes if scene.split in trained[scene.source]]
         return dataset.with_scenes([scene for scene in scenes if scene not in leaked])
     return dataset
 
 
-def _warn(text: str) -> None:
-    warnings.warn(str(text), GroundtraceWarning, stacklevel=4)
+def _leaked_scenes(dataset: Dataset, trained: list[set[str]]) -> set[DatasetScene]:
+    """The training scenes that are twins of held-out ones. `trained` has each source's training splits."""
+    training = {scene for scene in dataset.scenes if scene.split in trained[scene.source]}
+    leaked = training.intersection(scene for scene, _ in leaks(dataset.scenes))
+    if leaked and leaked == training:
+        remedy = "Hold out other scenes, or name the splits to train on with " + flag("splits")
+        raise InputError(dataset.root, "each of its training scenes is a twin of a held-out one", remedy)
+    if leaked:
+        scenes = f"{count(len(leaked), 'training scene')}, such as {min(scene.name for scene in leaked)}"
+        _warn(f"Left out as twins of held-out scenes: {scenes}", stacklevel=5)
+    return leaked
+
+
+def _warn(text: str, stacklevel: int = 4) -> None:
+    warnings.warn(str(text), GroundtraceWarning, stacklevel=stacklevel)
 
 
 def is_bop_of_run(root: Path) -> bool:

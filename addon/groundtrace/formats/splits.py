@@ -1,16 +1,22 @@
 """Assigns an export's scenes to train, val and test. A scene's views and its twins stay in one split."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import msgspec
 
 from ..core.errors import InputError
 from ..core.messages import count, flag
 from ..datasets.dataset import Dataset, ScenePart
+from ..datasets.provenance import ExportFacts
 from ..datasets.splits import HELD_OUT, ROLES, Role
 from ..datasets.twins import ViewGroup, twin_sets, view_groups, whole_scene
 from ..jobs.staged_output import StagedOutput
+from ..tools.check.splits import coco_images
 from .base import Batch, Format, PlacedScene
 from .options import SplitOptions
 
@@ -62,7 +68,7 @@ def place_scenes(dataset: Dataset, writer: Format) -> tuple[list[PlacedScene], l
         if share and name not in filled:
             notes.append(f"None of these scenes falls into {name}")
     if writer.needs_val and "val" not in filled:
-        notes.append("There is no val split, and the trainer will ask for one")
+        notes.append(f"There is no val split, so give Ultralytics split={min(filled, default='train')}")
     if val + options.test >= 1:
         notes.append(f"With {val:g} for validation, hardly a scene is left for training; see " + flag("val"))
     return [PlacedScene(scene, writer.split_folder(scene, split)) for scene, split in placed], notes
@@ -167,14 +173,51 @@ def _notes_on_groups(
 
 
 def require_same_splits(output: StagedOutput, batches: Sequence[Batch], split_suffix: str) -> None:
-    """Refuses to continue an export that holds a scene which would now go elsewhere, or nowhere."""
+    """Refuses to continue an export that holds an image which would now go elsewhere, or nowhere.
+
+    A model may have been trained on that image already.
+    """
+    stored = list(_stored_images(output, split_suffix))
+    batch_names = {batch.name for batch in batches}
+    misplaced = [image for image in stored if image.batch not in batch_names]
+    if stored and len({one.split for one in (*stored, *batches)}) > 1:
+        split_now = {_source_image(image.provenance): batch.split for batch in batches for image in batch}
+        misplaced += [image for image in stored if split_now.get(image.source_image) != image.split]
+    if misplaced:
+        cause = f"it holds {misplaced[0].name} in {misplaced[0].split}, where that no longer belongs"
+        raise InputError(output.root, cause, "Export into a new folder with " + flag("out"))
+
+
+class _StoredImage(NamedTuple):
+    name: str
+    batch: str
+    split: str
+    source_image: Hashable
+
+
+def _stored_images(output: StagedOutput, split_suffix: str) -> Iterator[_StoredImage]:
+    """What an export holds. Paths tell the split, except in COCO, where the annotations do."""
     folders = {role + split_suffix for role in ROLES}
-    split_of_batch = {batch.name: batch.split for batch in batches}
-    for name in output.recorded_names():
-        record = output.record(name)
-        if record is None or not record.facts:
+    coco_splits: dict[str, str] = {}
+    with suppress(InputError):  # damaged annotations are written anew
+        coco_splits = {
+            path.stem: split for split, paths in coco_images(output.root).items() for path in paths
+        }
+    for batch in output.recorded_names():
+        record = output.record(batch)
+        if record is None:
+            continue
+        try:
+            msgspec.convert(record.facts, ExportFacts)
+        except msgspec.ValidationError:  # the batch is damaged, or holds no images
             continue
         is_in = {part for file in record.files for part in PurePosixPath(file).parts[:2]} & folders
-        if is_in and split_of_batch.get(name) not in is_in:
-            cause = f"it holds {name} in {min(is_in)}, where that no longer belongs"
-            raise InputError(output.root, cause, "Export into a new folder with " + flag("out"))
+        for name, link in record.facts.get("links", {}).items():
+            if split := min(is_in, default=coco_splits.get(name)):
+                yield _StoredImage(name, batch, split, _source_image(link))
+
+
+def _source_image(provenance: Mapping[str, Any]) -> Hashable:
+    """Equal for an image and for its `Link` in an export, however the export has numbered it."""
+    image_id = provenance.get("source_im_id", provenance.get("im_id"))
+    return provenance.get("source", 0), provenance.get("frame") or (provenance["scene"], image_id)

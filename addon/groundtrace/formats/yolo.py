@@ -53,7 +53,8 @@ class YoloFormat(ImageFormat):
         }
 
     def description(self, splits: Sequence[str]) -> dict[str, Any]:
-        data: dict[str, Any] = {split: f"images/{split}" for split in ROLES if split in splits}
+        data: dict[str, Any] = {"train": None, "val": None}  # Ultralytics insists on both keys
+        data |= {split: f"images/{split}" for split in ROLES if split in splits}
         data["names"] = dict(enumerate(self.classes.values()))
         data["category_ids"] = dict(enumerate(self.classes))
         return data

@@ -43,7 +43,7 @@ def export_leaks(root: Path) -> Iterator[Finding]:
         if (root / YOLO_ENTRY).is_file():
             entry, images = YOLO_ENTRY, _yolo_images(root)
         elif (root / "annotations").is_dir():
-            entry, images = "annotations", _coco_images(root)
+            entry, images = "annotations", coco_images(root)
         else:
             entry, images = ".", _images_by_folder(root)
     except InputError as error:
@@ -105,7 +105,8 @@ class _CocoEntry(msgspec.Struct):
     images: list[_CocoImage]
 
 
-def _coco_images(root: Path) -> dict[str, set[Path]]:
+def coco_images(root: Path) -> dict[str, set[Path]]:
+    """The image files that each split's annotations name."""
     images = {}
     folder = (root / "images").resolve()
     for role in ROLES:
