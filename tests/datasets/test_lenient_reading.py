@@ -51,3 +51,15 @@ def test_a_run_opens_as_its_dump_and_leads_to_its_bop_files(tmp_path):
         sequence.image(image_id)
     assert sequence.bop_stream().folder == tmp_path / "bop/train_pbr/000001"
     assert dataset.locate("bop/train_pbr/000001/scene_gt.json")[0].label == "train_pbr/000001"
+    assert [image.name for image in dataset] == ["plugin_000000", "plugin_000001"]
+
+
+@pytest.mark.parametrize("name", ["scene_gt.json", "scene_camera.json"])
+def test_a_scene_with_a_damaged_entry_does_not_end_the_iteration(tmp_path, name):
+    damaged = random_scene(tmp_path, images=2, name="train_pbr/000000")
+    random_scene(tmp_path, seed=1, images=1, name="train_pbr/000001")
+    with editing(damaged / name) as entries:
+        entries["1"] = [{"obj_id": 1}]
+    dataset = groundtrace.open_dataset(tmp_path, lenient=True)
+    assert [image.scene for image in dataset] == [dataset[-len(dataset)].scene] == ["train_pbr/000001"]
+    assert dataset.find_image(0, 0).instances

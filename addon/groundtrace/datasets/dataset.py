@@ -187,7 +187,15 @@ class Dataset(Sequence[Image]):
 
     @property
     @abstractmethod
-    def scenes(self) -> Sequence[DatasetScene]: ...
+    def scenes(self) -> Sequence[DatasetScene]:
+        """A `cached_property` in each subclass, so that `with_scenes` can set it."""
+
+    def with_scenes(self, scenes: Iterable[DatasetScene]) -> "Dataset":
+        """A copy that holds the images of only these of its scenes."""
+        chosen = copy(self)
+        vars(chosen)["scenes"] = list(scenes)
+        vars(chosen).pop("_starts", None)
+        return chosen
 
     @property
     @abstractmethod

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -88,17 +89,11 @@ class JoinedDataset(Dataset):
             if len(source):
                 first_image_number += source[-1].number + 1
 
-    def with_scenes(self, scenes: Sequence[DatasetScene]) -> "JoinedDataset":
-        chosen = copy(self)
-        chosen._scenes = list(scenes)
-        vars(chosen).pop("_starts", None)
-        return chosen
-
     @property
     def sources(self) -> Sequence[Dataset]:
         return self._sources
 
-    @property
+    @cached_property
     def scenes(self) -> Sequence[DatasetScene]:
         return self._scenes
 

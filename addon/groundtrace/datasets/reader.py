@@ -61,7 +61,8 @@ def open_dataset(
     if lenient:
         if len(paths) > 1:
             raise InputError("lenient", "damaged datasets cannot be joined", "Open them one by one")
-        return open_all_splits(paths[0], options, lenient=True)
+        damaged: Dataset = open_all_splits(paths[0], options, lenient=True)
+        return damaged.with_scenes(filter(_is_readable, damaged.scenes))
     dataset = open_sources(paths, options)
     if not selection.splits:
         dataset = _training_part(dataset)
@@ -69,6 +70,15 @@ def open_dataset(
     for note in dataset.class_notes if isinstance(dataset, JoinedDataset) else ():
         warnings.warn(note, GroundtraceWarning, stacklevel=2)
     return dataset
+
+
+def _is_readable(scene: DatasetScene) -> bool:
+    """Whether the records of all its images can be read. It looks at no pixel."""
+    try:
+        list(scene)
+    except InputError:
+        return False
+    return True
 
 
 def as_paths(paths: Paths) -> list[Path]:

@@ -141,7 +141,8 @@ def twin_sets(groups: Sequence[ViewGroup], *, only_leaks: bool = False) -> list[
             unite(first_with.setdefault(key, index), index)
     owners = {path: first_with[path] for group in groups for path in group.image_files}
     if only_leaks:
-        owners = {path: groups[index].scene.role in HELD_OUT for path, index in owners.items()}
+        is_held_out = [group.scene.role in HELD_OUT for group in groups]
+        owners = {path: is_held_out[index] for path, index in owners.items()}
     for first, *others in equal_files(owners):
         for other in others:
             unite(first_with[first], first_with[other])

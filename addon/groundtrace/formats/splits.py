@@ -180,7 +180,8 @@ def require_same_splits(output: StagedOutput, batches: Sequence[Batch], split_su
     stored = list(_stored_images(output, split_suffix))
     batch_names = {batch.name for batch in batches}
     misplaced = [image for image in stored if image.batch not in batch_names]
-    if stored and len({one.split for one in (*stored, *batches)}) > 1:
+    splits = {image.split for image in stored} | {batch.split for batch in batches}
+    if stored and len(splits) > 1:
         split_now = {_source_image(image.provenance): batch.split for batch in batches for image in batch}
         misplaced += [image for image in stored if split_now.get(image.source_image) != image.split]
     if misplaced:

@@ -49,7 +49,7 @@ _ERRORS = {
     "unreadable-file": _RESTORE,
     "stray-mask": _REPAIR,
     "interrupted-change": "Run the interrupted command again, or " + command("undo"),
-    "split-leak": "Move one of the two away; only one split may hold a scene",
+    "split-leak": "Export again into a new folder, or move one of the two away",
     "export-changed": "Run the same " + command("export") + " again, which sets changed files aside",
     # What BOP's evaluation reads
     "target-mismatch": "Restore the list, or write a new dataset with " + _CHALLENGE,
