@@ -34,7 +34,7 @@ from .worker_tasks import close_job, rasterize_scene, render_scene
 
 CONTACT_SHEET = "contact_sheet.jpg"
 
-_RASTER_PROCESS_BYTES = 800_000_000  # with its libraries, pooled assets and a full cache of textures
+_RASTER_PROCESS_BYTES = 1_100_000_000  # with its libraries, and its pools of meshes and textures filled
 _RASTER_BYTES_PER_PIXEL = 200
 _IMAGES_WORTH_A_PROCESS = 12
 
