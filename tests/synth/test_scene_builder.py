@@ -11,8 +11,10 @@ import trimesh
 from groundtrace.core.errors import InputError
 from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import pose, random_rotation, transform
+from groundtrace.synth.recipe.materials import material_choices
 from groundtrace.synth.scene.lighting import load_hdri
 from groundtrace.synth.scene.raycast import BvhMesh, RaycastObject, RaycastScene
+from support.paths import DATA
 from support.scenes import CAN, SHEET, builder_of
 
 TABLE = f"""
@@ -159,3 +161,10 @@ def test_an_hdri_is_read_upright_from_either_format_and_a_damaged_one_is_named(t
         path.write_bytes(path.read_bytes()[:60])
         with pytest.raises(InputError, match=r"himmel ü.*cannot be read"):
             load_hdri(str(path), level=False)
+
+
+def test_transmission_makes_a_colourless_part_clear_glass_under_the_default_recipe(tmp_path):
+    cups = f"{{models: '{DATA / 'cad/cup.stl'}', units: mm, count: 6, material: {{transmission: 1}}}}"
+    plan = builder_of(tmp_path, f"extends: general\nclasses: [{cups}]").plan
+    choices = material_choices(plan.groups[0].material, plan.models[0], randomize=True)
+    assert all(choice.colors == [(1, 1, 1)] and not choice.metallic and not choice.wear for choice in choices)

@@ -125,5 +125,5 @@ def material_choices(material: Material, model: ModelSource, randomize: bool) ->
     if randomize and not names and material.colors is None:
         if model.has_color:
             return [overlaid(_SCANNED if model.has_finish else overlaid(_SCANNED, _UNKNOWN_FINISH), material)]
-        names = [ANY]
+        names = ["glass" if np.any(material.transmission or 0) else ANY]
     return [overlaid(preset, material) for name in names for preset in preset_materials(name)] or [material]
