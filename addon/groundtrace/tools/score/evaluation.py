@@ -4,9 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Literal, TypeVar
-
-import numpy as np
+from typing import TypeVar
 
 from ...core.poses import Floats
 from ...jobs.pool import Pool
@@ -15,8 +13,6 @@ from .ground_truth import Table
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-ErrorKind = Literal["missed", "wrong class", "loose", "flipped", "shifted", "duplicate", "background"]
 
 TITLES = {
     "ap": "AP",
@@ -31,18 +27,6 @@ TITLES = {
 }
 """What each figure is called in a table."""
 
-ERROR = np.dtype(
-    [
-        ("kind", "S11"),
-        ("image", np.int32),
-        ("index", np.int32),  # of the instance within its image, or -1
-        ("prediction", np.int32),  # its place among all predictions, or -1
-        ("severity", np.float32),  # ranks the errors of one kind
-        ("first_measure", np.float32),  # the IoU, or the offset in millimetres
-        ("second_measure", np.float32),  # the rotation error in degrees
-    ]
-)
-
 IMAGES_PER_TASK = 16
 
 
@@ -55,6 +39,7 @@ class Evaluation:
     recalls: Floats
     """For each of them: 0 or 1 for a detector, and for a pose its share of the thresholds that were met."""
     errors: Table
+    """With the columns of `Error`."""
     threshold: float | None = None
     """The confidence from which detections count in `recalls` and `errors`."""
     notes: list[str] = field(default_factory=list)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import numpy as np
 import PIL.Image
@@ -21,10 +21,14 @@ from ...io.images import read_rgb
 from ..overlay import Layer
 from ..report import page as report_page
 from ..report.data_urls import overlay_url, photo_url
-from .breakdown import THIN_CELL, Breakdown
-from .evaluation import TITLES, ErrorKind, Evaluation
+from .error_kinds import ErrorKind
+from .evaluation import TITLES, Evaluation
 from .ground_truth import GroundTruth, Table, Wanted
 from .predictions import Predictions
+from .recall_breakdown import THIN_CELL, Breakdown
+
+if TYPE_CHECKING:
+    from .run import ScoreResult
 
 _CASES_OF_A_KIND = 8
 _CASES_OF_AN_IMAGE = 2
@@ -42,11 +46,11 @@ class Case:
     """One error, as a picture of a part of its image."""
 
     caption: str
-    true_class: str | None
-    predicted_class: str | None
-    confidence: float | None
-    measures: tuple[float, float]
+    error: np.void
     view: Box
+    true_class: str | None = None
+    predicted_class: str | None = None
+    confidence: float | None = None
     photo: str | None = None
     outlines: str | None = None
     boxes: dict[str, list[float]] = field(default_factory=dict)
@@ -55,13 +59,14 @@ class Case:
 
 def write_page(
     out: Path,
+    result: "ScoreResult",
     evaluation: Evaluation,
     breakdown: Breakdown,
-    scored: tuple[Predictions, GroundTruth, Wanted],
-    values: dict[str, Any],
+    predictions: Predictions,
+    truth: GroundTruth,
+    wanted: Wanted,
+    training: GroundTruth | None,
 ) -> None:
-    """`values` are the rest of what templates/score.html names."""
-    predictions, truth, wanted = scored
     kinds = []
     for kind in get_args(ErrorKind):
         errors = evaluation.errors[evaluation.errors["kind"] == kind.encode()]
@@ -71,16 +76,25 @@ def write_page(
     report_page.write(
         out,
         "score.html",
+        name=predictions.path.resolve().name,
+        result=result,
         evaluation=evaluation,
         weaknesses=breakdown.weaknesses(),
         tables=breakdown.tables(),
         thin_cell=THIN_CELL,
         error_kinds=sorted(kinds, key=lambda kind: -kind[1]),
         has_poses=predictions.poses is not None,
-        names=truth.names(wanted),
         titles=TITLES,
-        **values,
+        has_training=training is not None,
+        compared=_compared_folders(training, truth) if training else None,
     )
+
+
+def _compared_folders(training: GroundTruth, truth: GroundTruth) -> tuple[Path, Path] | None:
+    """What `report --against` would take, if it can compare the two."""
+    if not (training.dataset and truth.dataset) or training.root.resolve() == truth.root.resolve():
+        return None
+    return training.root, truth.root
 
 
 def _worst(errors: Table) -> list[np.void]:
@@ -100,9 +114,8 @@ def _case(error: np.void, predictions: Predictions, truth: GroundTruth, wanted: 
     labelled = truth.images[error["image"]]
     labels = labelled.labels(replace(wanted, masks=False))
     frame = Box(0, 0, *labels.size)
-    measures = float(error["first_measure"]), float(error["second_measure"])
-    case = Case(labelled.caption, None, None, None, measures, frame)
-    index = int(error["index"])
+    case = Case(labelled.caption, error, frame)
+    index = int(error["instance"])
     place = int(error["prediction"])
     if index >= 0:
         case.true_class = names.get(int(labels.instances["class_id"][index]), "")

@@ -1,7 +1,6 @@
-"""Reading a model's predictions, and finding the images and classes of the ground truth that they name."""
+"""Reading a model's predictions, in each of the layouts that they come in."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
@@ -10,13 +9,11 @@ import msgspec
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.messages import count, flag
 from ...core.poses import Floats, Ints
 from ...datasets.bop.results_csv import read_results_csv
 from ...io.files import read_json
 from ...io.records import convert
-from .coco_and_yolo import Segmentation, parse_yolo_row, read_yolo_rows
-from .ground_truth import GroundTruth, LabelledImage
+from .coco_yolo_folders import Segmentation, parse_yolo_row, read_yolo_rows
 
 Layout = Literal["bop_csv", "bop_json", "coco", "ultralytics_json", "ultralytics_txt"]
 
@@ -175,95 +172,3 @@ def _read_label_folder(folder: Path) -> Predictions:
         boxes=np.array([row.box for row in rows]),
         segmentations=polygons if len(polygons) == len(rows) else None,
     )
-
-
-def match_images(predictions: Predictions, splits: Sequence[GroundTruth]) -> tuple[Predictions, GroundTruth]:
-    """The first of the splits that has every image that is named, and the predictions with its places."""
-    fewest_unknown: list[Hashable] | None = None
-    nearest = splits[0]
-    for split in splits:
-        for names_of in _ways_to_name(predictions.layout, split):
-            places = _places_by_name(split.images, names_of)
-            unknown = [name for name in predictions.image_names if _plain(name) not in places]
-            if not unknown:
-                found = np.array([places[_plain(name)] for name in predictions.image_names])
-                return replace(predictions, images=found[predictions.images]), split
-            if fewest_unknown is None or len(unknown) < len(fewest_unknown):
-                fewest_unknown = unknown
-                nearest = split
-    assert fewest_unknown
-    name = fewest_unknown[0]
-    example = "scene {}, image {}".format(*name) if isinstance(name, tuple) else repr(name)
-    where = nearest.root / nearest.split if nearest.dataset else nearest.root
-    cause = f"it names {count(len(fewest_unknown), 'image')} that {where} lacks, such as {example}"
-    remedy = f"Name images as the ground truth does, whose first is {_described(nearest.images[0])}"
-    raise InputError(predictions.path, cause, remedy)
-
-
-def _ways_to_name(layout: Layout, split: GroundTruth) -> Iterator[Callable[[LabelledImage], set[Any]]]:
-    if layout in ("bop_csv", "bop_json"):
-        yield lambda image: {(image.scene_id, image.image_id)}
-        return
-    if layout == "coco":
-        if split.dataset and not split.dataset.dump and len({one.scene_id for one in split.images}) == 1:
-            yield lambda image: {image.image_id}  # as in the scene's own COCO file
-        yield lambda image: {image.number}
-    yield lambda image: image.stems()
-
-
-def _places_by_name(
-    images: Sequence[LabelledImage], names_of: Callable[[LabelledImage], set[Any]]
-) -> dict[Hashable, int]:
-    """A name that several images share is left out."""
-    named = [(_plain(name), place) for place, image in enumerate(images) for name in names_of(image)]
-    uses = Counter(name for name, _ in set(named))
-    return {name: place for name, place in named if uses[name] == 1}
-
-
-def _plain(name: Hashable) -> Hashable:
-    """Ultralytics turns a stem such as 000012 into a number."""
-    return int(name) if isinstance(name, str) and name.isdecimal() else name
-
-
-def _described(image: LabelledImage) -> str:
-    ways = [f"the file {min(image.stems())}"]
-    if image.number is not None:
-        ways.append(f"image_id {image.number} in COCO results")
-    if image.scene_id is not None:
-        ways.append(f"scene {image.scene_id}, image {image.image_id} in BOP's files")
-    return ", or ".join(ways)
-
-
-def match_classes(
-    predictions: Predictions, classes: dict[int, str], trained_classes: dict[int, str] | None
-) -> tuple[Predictions, list[str]]:
-    """Gives the predictions the ground truth's class ids, and notes on that.
-
-    A detector numbers its classes as its training set did. If that is known, they are matched by name.
-    """
-    by_name = {name.casefold(): class_id for class_id, name in classes.items()}
-    is_by_name = bool(trained_classes) and any(
-        name.casefold() in by_name for name in (trained_classes or {}).values()
-    )
-    own = trained_classes if is_by_name and trained_classes and predictions.is_ultralytics else classes
-    keys = range(len(own)) if predictions.is_ultralytics else own
-    names = dict(zip(keys, own.values(), strict=True))
-    unknown = np.setdiff1d(predictions.class_ids, list(names))
-    if len(unknown):
-        known = ", ".join(f"{key} ({name})" for key, name in list(names.items())[:12])
-        what = "class index" if predictions.is_ultralytics else "class"
-        cause = f"it names the {what} {unknown[0]}, which the ground truth lacks. That has {known}"
-        remedy = "Number the classes as the ground truth does"
-        if predictions.is_ultralytics:
-            remedy += ", or match them by name with " + flag("trained-on")
-        raise InputError(predictions.path, cause, remedy)
-    if not predictions.is_ultralytics:
-        return predictions, []
-
-    ids = [by_name.get(name.casefold()) for name in own.values()] if own is not classes else list(classes)
-    absent = [name for name, class_id in zip(own.values(), ids, strict=True) if class_id is None]
-    kept = predictions.where(np.flatnonzero(np.array([i is not None for i in ids])[predictions.class_ids]))
-    matched = replace(kept, class_ids=np.array([i or 0 for i in ids])[kept.class_ids])
-    if absent:
-        return matched, [f"The ground truth has no class {', '.join(absent)}, so those are not scored"]
-    return matched, []

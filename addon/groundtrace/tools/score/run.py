@@ -1,6 +1,7 @@
 """`score`: reads predictions and ground truth, refuses what is plainly off, and scores the rest."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -11,22 +12,25 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.messages import count, flag
 from ...core.options import option
-from ...datasets.dataset import Dataset, spread
+from ...datasets.dataset import spread
 from ...datasets.options import ReadOptions
 from ...datasets.reader import open_all_splits
 from ...datasets.splits import split_role
 from ...jobs.pool import Pool, Workers, open_pool
 from ...jobs.progress import Progress, silent
-from . import detections, poses
-from .breakdown import Breakdown
-from .coco_and_yolo import labelled_splits
+from . import detection_ap, pose_recall
+from .coco_yolo_folders import labelled_splits
 from .evaluation import IMAGES_PER_TASK, Evaluation
-from .ground_truth import GroundTruth, Table, Wanted, posed_splits
-from .mistakes import require_plausible
-from .predictions import Predictions, match_classes, match_images, read_predictions
+from .ground_truth import GroundTruth, Table, Wanted
+from .id_matching import ids_by_name, match_classes, match_images
+from .posed_datasets import by_sensor, posed_splits
+from .predictions import Predictions, read_predictions
+from .recall_breakdown import Breakdown
+from .usual_mistakes import require_plausible
 
 _VSD_DELTA_MM = 15.0
 _SAMPLED_TRAINING_IMAGES = 300
+_SPLIT_ORDER = ("test", "val", None, "train")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,39 +129,26 @@ def score(
         from ..report.page import require_replaceable  # the report's imports are slow
 
         require_replaceable(Path(out))
+    training = None if trained_on is None else max(_open_splits(Path(trained_on), ReadOptions()), key=_rank)
     predicted = read_predictions(Path(predictions))
     splits = _open_splits(Path(dataset), options)
-    training = (
-        None if trained_on is None else _open_splits(Path(trained_on), ReadOptions(), held_out=False)[0]
-    )
     wanted = _wanted(predicted, splits[0], options)
-    parts = [split.by_sensor() if predicted.names_models else [split] for split in splits]
-    predicted, truth = match_images(predicted, [sensors[0] for sensors in parts])
-    other_sensors = next(sensors[1:] for sensors in parts if sensors[0] is truth)
+    predicted, truth, other_sensors = _match_split(predicted, splits)
     names = truth.names(wanted)
-    predicted, notes = match_classes(predicted, names, training.classes if training else None)
+    predicted, notes = match_classes(predicted, names, training.classes if training else {})
     places = _scored_images(truth)
-    predicted = predicted.where(np.flatnonzero(np.isin(predicted.images, places)))
-    if not len(predicted):
-        cause = "none of it is for an image and a class that count"
-        raise InputError(predicted.path, cause, "Predict for the images in the dataset's list of targets")
+    predicted = _only_for(places, predicted)
 
     with open_pool(workers, math.ceil(len(places) / IMAGES_PER_TASK)) as pool:
         if predicted.poses is None:
             has_boxes = predicted.boxes is not None
-            images = [truth.images[place] for place in places]
-            labels = dict(
-                zip(places, detections.read_labels(images, wanted, pool, progress, "Reading"), strict=True)
-            )
-            predicted = detections.in_pixels(predicted, labels)
+            labels = detection_ap.read_labels(truth, places, wanted, pool, progress)
+            predicted = detection_ap.in_pixels(predicted, labels)
             require_plausible(predicted, truth, wanted, other_sensors)
-            evaluation = detections.score_detections(predicted, labels, has_boxes)
+            evaluation = detection_ap.score_detections(predicted, labels, has_boxes=has_boxes)
         else:
-            assert truth.dataset
             require_plausible(predicted, truth, wanted, other_sensors)
-            models = poses.evaluation_models(truth.dataset, as_chosen=options.models is not None)
-            delta_m = (_VSD_DELTA_MM if options.delta_mm is None else options.delta_mm) / 1000
-            evaluation = poses.score_poses(predicted, truth, places, models, delta_m, pool, progress)
+            evaluation = _score_poses(predicted, truth, places, options, pool, progress)
         if not len(evaluation.instances):
             raise InputError(truth.root, "it has no instance that counts", "Score on labelled images")
         trained = _training_instances(training, names, wanted, pool, progress) if training else None
@@ -170,37 +161,68 @@ def score(
     if out is not None:
         from .page import write_page
 
-        has_runs = bool(training and training.dataset and truth.dataset)
-        paths = {"dataset": Path(dataset), "trained_on": Path(trained_on) if trained_on else None}
-        values = {"name": predicted.path.resolve().name, "result": result, "has_runs": has_runs, **paths}
-        write_page(Path(out), evaluation, breakdown, (predicted, truth, wanted), values)
+        write_page(Path(out), result, evaluation, breakdown, predicted, truth, wanted, training)
     return result
 
 
-def _open_splits(path: Path, options: ReadOptions, *, held_out: bool = True) -> list[GroundTruth]:
-    """The test splits come first, or unless `held_out` the training splits."""
-    dataset: Dataset | None = None
+def _match_split(
+    predictions: Predictions, splits: list[GroundTruth]
+) -> tuple[Predictions, GroundTruth, list[GroundTruth]]:
+    """As `match_images`. BOP's files are for one sensor of a rig, so the others are returned too."""
+    parts = [by_sensor(split) if predictions.names_models else [split] for split in splits]
+    predictions, truth = match_images(predictions, [sensors[0] for sensors in parts])
+    return predictions, truth, next(sensors[1:] for sensors in parts if sensors[0] is truth)
+
+
+def _only_for(places: list[int], predictions: Predictions) -> Predictions:
+    kept = predictions.where(np.flatnonzero(np.isin(predictions.images, places)))
+    if not len(kept):
+        cause = "none of it is for an image and a class that count"
+        raise InputError(kept.path, cause, "Predict for the images in the dataset's list of targets")
+    return kept
+
+
+def _score_poses(
+    predictions: Predictions,
+    truth: GroundTruth,
+    places: list[int],
+    options: ScoreOptions,
+    pool: Pool,
+    progress: Progress,
+) -> Evaluation:
+    assert truth.dataset
+    models = pose_recall.evaluation_models(truth.dataset, as_chosen=options.models is not None)
+    delta_mm = _VSD_DELTA_MM if options.delta_mm is None else options.delta_mm
+    return pose_recall.score_poses(predictions, truth, places, models, delta_mm / 1000, pool, progress)
+
+
+def _open_splits(path: Path, options: ReadOptions) -> list[GroundTruth]:
+    """Those that have images: the test splits first, and the training splits last."""
     try:
         dataset = open_all_splits(path, options)
     except InputError:
         if not (splits := labelled_splits(path)):
             raise
-    if dataset is not None:
-        splits = posed_splits(dataset)
-    else:
         options.require_unset(path, "a COCO or YOLO folder", but=["splits"])
-        if chosen := {name.lower() for name in options.selection.splits}:
-            present = {split.split.lower() for split in splits}
-            for name in sorted(chosen - present):
-                raise InputError(
-                    path, f"it has no split {name!r}", f"Choose from {', '.join(sorted(present))}"
-                )
-            splits = [split for split in splits if split.split.lower() in chosen]
+        splits = _chosen_splits(path, splits, options.selection.splits)
+    else:
+        splits = posed_splits(dataset)
     splits = [split for split in splits if split.images]
     if not splits:
         raise InputError(path, "it has no images", "Give a dataset with ground truth")
-    ranks = {"test": 0, "val": 1, None: 2, "train": 3}
-    return sorted(splits, key=lambda split: ranks[split_role(split.split)] * (1 if held_out else -1))
+    return sorted(splits, key=_rank)
+
+
+def _rank(split: GroundTruth) -> int:
+    return _SPLIT_ORDER.index(split_role(split.split))
+
+
+def _chosen_splits(path: Path, splits: list[GroundTruth], names: Sequence[str]) -> list[GroundTruth]:
+    chosen = {name.lower() for name in names}
+    present = {split.split.lower() for split in splits}
+    for name in sorted(chosen - present):
+        raise InputError(path, f"it has no split {name!r}", f"Choose from {', '.join(sorted(present))}")
+    return [split for split in splits if split.split.lower() in (chosen or present)]
 
 
 def _wanted(predictions: Predictions, truth: GroundTruth, options: ScoreOptions) -> Wanted:
@@ -211,7 +233,7 @@ def _wanted(predictions: Predictions, truth: GroundTruth, options: ScoreOptions)
     if predictions.poses is not None:
         if options.boxes:
             raise InputError(predictions.path, flag("boxes") + " is for detections", "Leave it out")
-        return poses.WANTED
+        return pose_recall.WANTED
     if options.delta_mm is not None:
         raise InputError(predictions.path, flag("delta-mm") + " is for poses", "Leave it out")
     if options.boxes and not truth.dataset:
@@ -234,16 +256,13 @@ def _training_instances(
 ) -> Table:
     """Those of a sample of the images, with the ids that their classes have in the ground truth."""
     wanted = replace(wanted, masks=False)
-    images = spread(training.images, _SAMPLED_TRAINING_IMAGES)
-    labels = detections.read_labels(images, wanted, pool, progress, "Reading the training set")
-    instances = np.concatenate([one.instances for one in labels])
+    places = spread(range(len(training.images)), _SAMPLED_TRAINING_IMAGES)
+    labels = detection_ap.read_labels(training, places, wanted, pool, progress, "Reading the training set")
+    instances = np.concatenate([one.instances for one in labels.values()])
     instances = instances[~instances["is_ignored"]]
     if not len(instances):
         raise InputError(training.root, "its images show no instance", "Give the training set")
-    by_name = {name.casefold(): class_id for class_id, name in names.items()}
-    own_names = training.names(wanted)
-    if any(name.casefold() in by_name for name in own_names.values()):
-        ids = {key: by_name.get(name.casefold(), -1) for key, name in own_names.items()}
+    if ids := ids_by_name(training.names(wanted), names):
         instances["class_id"] = [ids.get(key, -1) for key in instances["class_id"].tolist()]
     return instances
 

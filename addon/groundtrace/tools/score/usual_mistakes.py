@@ -15,8 +15,9 @@ from ...core.errors import InputError
 from ...core.messages import flag
 from ...core.poses import OPENGL_FROM_OPENCV, Bools, Floats
 from ...datasets.dataset import spread
-from .detections import box_ious
+from .error_kinds import FOUND_IOU, box_ious
 from .ground_truth import GroundTruth, Labels, Wanted
+from .id_matching import class_remedy
 from .predictions import Predictions
 
 _SAMPLED_IMAGES = 16
@@ -63,21 +64,16 @@ class _Sample:
                 continue
             labels = self.labels(image)
             if predictions.poses is not None:
-                is_hit = _is_near(predictions.poses[place], _poses_of(labels))
+                is_hit = _is_near(predictions.poses[place], labels.poses())
             else:
                 assert predictions.boxes is not None
-                is_hit = box_ious(predictions.boxes[[place]], labels.instances["box"])[0] >= 0.5
+                is_hit = box_ious(predictions.boxes[[place]], labels.instances["box"])[0] >= FOUND_IOU
             classes.append(set(labels.instances["class_id"][is_hit].tolist()))
         return classes
 
     def hits(self, predictions: Predictions) -> int:
         pairs = zip(predictions.class_ids.tolist(), self.classes_hit(predictions), strict=True)
         return sum(class_id in classes for class_id, classes in pairs)
-
-
-def _poses_of(labels: Labels) -> Floats:
-    assert labels.image
-    return np.reshape([instance.camera_from_model for instance in labels.image.instances], (-1, 4, 4))
 
 
 def _is_near(estimate: Floats, truths: Floats) -> Bools:
@@ -127,7 +123,7 @@ def _require_rotations(predictions: Predictions) -> None:
 
 def _require_millimetres(sample: _Sample, poses: Floats) -> None:
     images = np.unique(sample.predictions.images).tolist()
-    true_m = np.concatenate([_poses_of(sample.labels(image))[:, :3, 3] for image in images])
+    true_m = np.concatenate([sample.labels(image).poses()[:, :3, 3] for image in images])
     if not len(true_m):
         return
     true_mm = 1000 * np.median(np.linalg.norm(true_m, axis=1))
@@ -196,9 +192,6 @@ def _id_mistakes(sample: _Sample, names: dict[int, str]) -> Iterator[_Mistake]:
         meant.setdefault(class_id, hit)
     swaps = [f"{names[key]} ({key}) on {names.get(hit)} ({hit})" for key, hit in meant.items() if key != hit]
     if swaps:
-        remedy = "Number the classes as the ground truth does"
-        if given.is_ultralytics:
-            remedy += ", or match them by name with " + flag("trained-on")
         class_ids = np.array([meant.get(class_id, class_id) for class_id in given.class_ids.tolist()])
         cause = "its classes are numbered otherwise: it puts " + ", and ".join(swaps[:3])
-        yield _Mistake(cause, remedy, replace(given, class_ids=class_ids))
+        yield _Mistake(cause, class_remedy(given), replace(given, class_ids=class_ids))

@@ -1,10 +1,11 @@
-"""Scoring boxes and masks: COCO's AP through pycocotools, and the kind of each error."""
+"""Scoring boxes and masks: COCO's AP, through pycocotools."""
 
 import contextlib
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,29 +18,27 @@ from ...core.messages import command
 from ...core.poses import Bools, Floats, Ints
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
-from .coco_and_yolo import encoded
-from .evaluation import ERROR, ErrorKind, Evaluation, map_images
-from .ground_truth import LabelledImage, Labels, Table, Wanted
+from .coco_yolo_folders import encoded
+from .error_kinds import classify_detections, error_table
+from .evaluation import Evaluation, map_images
+from .ground_truth import GroundTruth, LabelledImage, Labels, Table, Wanted
 from .predictions import Predictions
 
 _MOST_DETECTIONS = 100  # of a class in an image, as COCO counts them
-_FOUND_IOU = 0.5
-_TOUCHING_IOU = 0.1  # below this, a box is on the background
-
-
-def box_ious(first: Floats, second: Floats) -> Floats:
-    """(N, M), for boxes of x, y, width and height."""
-    if not (len(first) and len(second)):
-        return np.zeros((len(first), len(second)))
-    return rle_codec.iou(first.astype(float), second.astype(float), [0] * len(second))
 
 
 def read_labels(
-    images: Sequence[LabelledImage], wanted: Wanted, pool: Pool, progress: Progress, stage: str
-) -> list[Labels]:
-    """Without poses, and without the instances that have no visible pixel."""
-    parts = map_images(partial(_read_some, wanted), images, pool, Counter(progress, stage, len(images)))
-    return [labels for part in parts for labels in part]
+    truth: GroundTruth,
+    places: Sequence[int],
+    wanted: Wanted,
+    pool: Pool,
+    progress: Progress,
+    stage: str = "Reading",
+) -> dict[int, Labels]:
+    """By the image's place. Without poses, and without the instances that have no visible pixel."""
+    images = (truth.images[place] for place in places)
+    parts = map_images(partial(_read_some, wanted), images, pool, Counter(progress, stage, len(places)))
+    return dict(zip(places, chain.from_iterable(parts), strict=True))
 
 
 def _read_some(wanted: Wanted, images: Sequence[LabelledImage]) -> list[Labels]:
@@ -89,7 +88,7 @@ class _BopCocoEvaluation(COCOeval):  # type: ignore[misc]
                 annotation["ignore"] = annotation["is_ignored"]
 
 
-def score_detections(predictions: Predictions, labels: dict[int, Labels], has_boxes: bool) -> Evaluation:
+def score_detections(predictions: Predictions, labels: dict[int, Labels], *, has_boxes: bool) -> Evaluation:
     """`labels` are by the image's place. Unless the file `has_boxes`, the main figures are the masks'."""
     for place, one in labels.items():
         one.instances["image"] = place
@@ -122,8 +121,8 @@ def score_detections(predictions: Predictions, labels: dict[int, Labels], has_bo
     threshold = _best_threshold(predictions.scores, matches, counts)
     is_confident = predictions.scores >= threshold
     is_found = np.isin(np.arange(len(instances)), matches[is_confident])
-    false = np.flatnonzero(is_confident & (matches == _UNMATCHED))
-    errors = np.array([*_errors(predictions, false, instances, counts & ~is_found)], dtype=ERROR)
+    false_positives = np.flatnonzero(is_confident & (matches == _UNMATCHED))
+    errors = error_table(classify_detections(predictions, false_positives, instances, counts & ~is_found))
     return Evaluation(metrics, by_class, instances[counts], 1.0 * is_found[counts], errors, threshold, notes)
 
 
@@ -202,39 +201,3 @@ def _best_threshold(scores: Floats, matches: Ints, counts: Bools) -> float:
     right = np.bincount(groups, matches[is_counted] >= 0).cumsum()
     f1_scores = 2 * right / (kept + counts.sum())
     return float(-thresholds[np.flatnonzero(f1_scores == f1_scores.max())[-1]])
-
-
-def _errors(
-    predictions: Predictions, false: Ints, instances: Table, is_unfound: Bools
-) -> Iterator[tuple[Any, ...]]:
-    """The kinds of Bolya et al., "TIDE" (ECCV 2020). An instance that no error explains is missed."""
-    assert predictions.boxes is not None
-    is_missed = is_unfound.copy()
-    for place in false.tolist():
-        image = predictions.images[place]
-        start, end = np.searchsorted(instances["image"], [image, image + 1])
-        ious = box_ious(predictions.boxes[[place]], instances["box"][start:end])[0]
-        is_same_class = instances["class_id"][start:end] == predictions.class_ids[place]
-        rules: list[tuple[ErrorKind, Floats, float]] = [
-            ("duplicate", ious * (is_same_class & ~is_unfound[start:end]), _FOUND_IOU),
-            ("wrong class", ious * ~is_same_class, _FOUND_IOU),
-            ("loose", ious * is_same_class, _TOUCHING_IOU),
-        ]
-        for kind, overlaps, least in rules:
-            if overlaps.max(initial=0) >= least:
-                row = start + overlaps.argmax()
-                is_missed[row] = False
-                yield (
-                    kind,
-                    image,
-                    instances["index"][row],
-                    place,
-                    predictions.scores[place],
-                    overlaps.max(),
-                    0,
-                )
-                break
-        else:
-            yield "background", image, -1, place, predictions.scores[place], 0, 0
-    for row in instances[is_missed]:
-        yield "missed", row["image"], row["index"], -1, np.nan_to_num(row["visible_px"]), 0, 0

@@ -1,17 +1,18 @@
-"""Scoring poses as BOP's 6D localization task does: average recall, and the kind of each error."""
+"""Scoring poses as BOP's 6D localization task does: average recall, and ADD(-S)."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...core.camera import Camera
 from ...core.errors import InputError
 from ...core.mesh import Mesh, diameter
 from ...core.messages import count, flag
-from ...core.poses import Bools, Floats, Ints, transform
+from ...core.poses import Bools, Floats, Ints
 from ...datasets.bop.models import MeshFile, Models
 from ...datasets.dataset import Dataset
 from ...datasets.image import DatasetModel, Image
@@ -21,7 +22,8 @@ from ...labelling.rasterizer import PosedMesh
 from ...models.remesh import resampled
 from ...models.symmetries import Symmetries
 from . import pose_errors
-from .evaluation import ERROR, ErrorKind, Evaluation, map_images
+from .error_kinds import WrongPose, classify_poses, error_table
+from .evaluation import Evaluation, map_images
 from .ground_truth import GroundTruth, LabelledImage, Table, Wanted
 from .pose_errors import ScoredModel
 from .predictions import Predictions
@@ -34,7 +36,6 @@ _MSSD_THRESHOLDS = 0.05 * _STEPS  # in diameters
 _MSPD_THRESHOLDS = 5 / 640 * _STEPS  # in widths of the image
 _ADD_THRESHOLD = 0.1  # in diameters
 _RIGHT_MSSD = 0.1  # in diameters. A pose that is further off is listed as an error.
-_FLIPPED_DEG = 90
 _FEWEST_VERTICES = 2000  # a mesh with fewer is CAD, whose vertices are no fair sample of its surface
 _METRICS = ("ar_vsd", "ar_mssd", "ar_mspd", "add_s")
 
@@ -86,6 +87,7 @@ class _ImageTask(NamedTuple):
     """None where the dataset has no list, so that every instance counts that is visible enough."""
     estimates: Ints
     """Their places among all predictions, the most confident first."""
+    scores: Floats
     obj_ids: Ints
     poses: Floats
 
@@ -108,7 +110,8 @@ def _tasks(predictions: Predictions, truth: GroundTruth, places: list[int]) -> I
         image = truth.images[place]
         own = by_image[place]
         counts = truth.targets.get((image.scene_id, image.image_id))
-        yield _ImageTask(place, image, counts, own, predictions.class_ids[own], predictions.poses[own])
+        columns = predictions.scores[own], predictions.class_ids[own], predictions.poses[own]
+        yield _ImageTask(place, image, counts, own, *columns)
 
 
 def score_poses(
@@ -171,40 +174,62 @@ def _score_image(task: _ImageTask, models: dict[int, ScoredModel], delta_m: floa
     assert image
     table = labels.instances
     table["image"] = task.place
-    truths = np.reshape([instance.camera_from_model for instance in image.instances], (-1, 4, 4))
+    truths = labels.poses()
     is_target = _targets(table, task.target_counts, task.image.caption)
-
-    groups = []
-    for obj_id in np.unique(table["class_id"][is_target]).tolist():
-        rows: Ints = np.flatnonzero(is_target & (table["class_id"] == obj_id))
-        estimates: Ints = np.flatnonzero(task.obj_ids == obj_id)[: len(rows)]
-        if len(estimates):
-            groups.append(_ClassInImage(models[obj_id], rows, estimates))
+    groups = list(_classes_in_image(task, table["class_id"], is_target, models))
 
     recalls = np.zeros((len(table), len(_METRICS)))
-    is_right = np.zeros(len(table), dtype=bool)
-    is_used = np.zeros(len(task.poses), dtype=bool)
+    is_unfound = is_target.copy()
+    is_counted = np.zeros(len(task.poses), dtype=bool)
+    is_right = is_counted.copy()
     for model, rows, estimates in groups:
-        poses = task.poses[estimates], truths[rows]
-        limit_m = _MSSD_THRESHOLDS[-1] * model.diameter_m
-        mssd = pose_errors.mssd_m(model, *poses, limit_m) / model.diameter_m
-        width = image.camera.width
-        mspd = pose_errors.mspd_px(model, *poses, _MSPD_THRESHOLDS[-1] * width, image.camera) / width
-        add = pose_errors.add_m(model, *poses, _ADD_THRESHOLD * model.diameter_m) / model.diameter_m
-        recalls[rows, 1] = _recalls(mssd[None], _MSSD_THRESHOLDS)
-        recalls[rows, 2] = _recalls(mspd[None], _MSPD_THRESHOLDS)
-        recalls[rows, 3] = _recalls(add[None], np.array([_ADD_THRESHOLD]))
-        (matched,) = _match(mssd[None], np.array([_RIGHT_MSSD]))
-        is_right[rows] = matched >= 0
-        is_used[estimates[matched[matched >= 0]]] = True
+        recalls[rows, 1:], right = _point_recalls(model, task.poses[estimates], truths[rows], image.camera)
+        is_unfound[rows] = right < 0
+        is_counted[estimates] = True
+        is_right[estimates[right[right >= 0]]] = True
     if image.depth is None:
         recalls[:, 0] = np.nan
     elif groups:
         for rows, vsd in _vsd_errors(groups, task.poses, truths, image, delta_m):
             recalls[rows, 0] = _recalls(vsd, _VSD_THRESHOLDS)
 
-    errors = np.array([*_errors(task, groups, table, truths, is_target & ~is_right, is_used, models)], ERROR)
+    wrong_poses = []
+    for k in np.flatnonzero(~is_right) if is_unfound.any() else ():
+        obj_id = task.obj_ids[k]
+        wrong_poses.append(
+            WrongPose(task.estimates[k], task.scores[k], obj_id, models[obj_id], task.poses[k], is_counted[k])
+        )
+    errors = error_table(classify_poses(wrong_poses, task.place, table, truths, is_unfound))
     return _Outcomes(table[is_target], recalls[is_target], errors)
+
+
+def _classes_in_image(
+    task: _ImageTask, class_ids: Ints, is_target: Bools, models: dict[int, ScoredModel]
+) -> Iterator[_ClassInImage]:
+    """Those that have both targets and estimates."""
+    for obj_id in np.intersect1d(class_ids[is_target], task.obj_ids).tolist():
+        rows = np.flatnonzero(is_target & (class_ids == obj_id))
+        most_confident = np.flatnonzero(task.obj_ids == obj_id)[: len(rows)]
+        yield _ClassInImage(models[obj_id], rows, most_confident)
+
+
+def _point_recalls(
+    model: ScoredModel, estimates: Floats, truths: Floats, camera: Camera
+) -> tuple[Floats, Ints]:
+    """For each ground truth: its recalls by MSSD, MSPD and ADD(-S), and the estimate that is right, or -1."""
+    mssd_thresholds_m = _MSSD_THRESHOLDS * model.diameter_m
+    mspd_thresholds_px = _MSPD_THRESHOLDS * camera.width
+    add_thresholds_m = np.array([_ADD_THRESHOLD * model.diameter_m])
+    mssd_m = pose_errors.mssd_m(model, estimates, truths, mssd_thresholds_m[-1])
+    mspd_px = pose_errors.mspd_px(model, estimates, truths, mspd_thresholds_px[-1], camera)
+    add_m = pose_errors.add_m(model, estimates, truths, add_thresholds_m[-1])
+    recalls = [
+        _recalls(mssd_m[None], mssd_thresholds_m),
+        _recalls(mspd_px[None], mspd_thresholds_px),
+        _recalls(add_m[None], add_thresholds_m),
+    ]
+    (right,) = _match(mssd_m[None], np.array([_RIGHT_MSSD * model.diameter_m]))
+    return np.transpose(recalls), right
 
 
 def _targets(table: Table, counts: dict[int, int] | None, caption: str) -> Bools:
@@ -261,56 +286,3 @@ def _recalls(errors: Floats, thresholds: Floats) -> Floats:
     """For each ground truth: the share of all pairs of a matrix and a threshold in which it is found."""
     matched = _match(np.repeat(errors, len(thresholds), axis=0), np.tile(thresholds, len(errors)))
     return (matched >= 0).mean(axis=0)
-
-
-def _errors(
-    task: _ImageTask,
-    groups: list[_ClassInImage],
-    table: Table,
-    truths: Floats,
-    is_wrong: Bools,
-    is_used: Bools,
-    models: dict[int, ScoredModel],
-) -> Iterator[tuple[Any, ...]]:
-    """Pairs each target that has no right estimate with a free one in its line of sight."""
-    if not is_wrong.any():
-        return
-    is_counted = np.isin(np.arange(len(is_used)), [place for group in groups for place in group.estimates])
-    is_open = is_wrong.copy()
-    for place in np.flatnonzero(~is_used):
-        model = models[int(task.obj_ids[place])]
-        estimate = task.poses[place]
-        centre_m = transform(estimate, model.mesh_m.centre)
-        centres_m = truths[:, :3, :3] @ model.mesh_m.centre + truths[:, :3, 3]
-        offsets_m = np.linalg.norm(centres_m - centre_m, axis=1)
-        sight = centre_m / max(float(np.linalg.norm(centre_m)), 1e-9)
-        is_in_sight = np.linalg.norm(np.cross(centres_m, sight), axis=1) < model.diameter_m / 2
-        is_near = offsets_m < model.diameter_m / 2
-        is_same_class = table["class_id"] == task.obj_ids[place]
-        rules: list[tuple[ErrorKind, Bools]] = [
-            (
-                "loose",
-                is_open & is_same_class & (is_in_sight | (offsets_m < model.diameter_m)) & is_counted[place],
-            ),
-            ("wrong class", is_open & ~is_same_class & is_near),
-            ("duplicate", is_same_class & is_near & is_counted[place]),
-        ]
-        kind, is_candidate = next((rule for rule in rules if rule[1].any()), ("background", is_near))
-        if kind == "background":
-            if is_counted[place]:
-                yield kind, task.place, -1, task.estimates[place], -place, 0, 0
-            continue
-        row = np.where(is_candidate, offsets_m, np.inf).argmin()
-        if kind == "duplicate" and table["is_ignored"][row]:
-            continue
-        is_open[row] &= kind == "duplicate"
-        angle_deg = pose_errors.rotation_error_deg(model, estimate, truths[row])
-        turned_m = np.radians(angle_deg) * model.diameter_m / 2
-        if kind == "loose" and angle_deg > _FLIPPED_DEG:
-            kind = "flipped"
-        elif kind == "loose" and offsets_m[row] > turned_m:
-            kind = "shifted"
-        severity = (offsets_m[row] + turned_m) / model.diameter_m * table["visib_fract"][row]
-        yield kind, task.place, row, task.estimates[place], severity, 1000 * offsets_m[row], angle_deg
-    for row in table[is_open]:
-        yield "missed", task.place, row["index"], -1, np.nan_to_num(row["visible_px"]), 0, 0
