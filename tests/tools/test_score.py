@@ -17,8 +17,11 @@ from groundtrace.core.lens import parse_lens
 from groundtrace.core.mesh import Mesh
 from groundtrace.models.symmetries import Symmetries
 from groundtrace.tools.score import pose_errors
+from groundtrace.tools.score.coco_yolo_folders import labelled_splits
+from groundtrace.tools.score.ground_truth import Wanted, blank_instances
+from groundtrace.tools.score.recall_breakdown import Breakdown
 from support.commands import refused, run
-from support.datasets import at, copy, editing, save, write_scene
+from support.datasets import at, copy, editing, random_poses, save, write_scene
 from support.paths import DATA
 from support.raycast import load
 from support.scoring import (
@@ -211,8 +214,14 @@ BOX_MISTAKES = {
     "two corners": lambda x, y, w, h: [x, y, x + w, y + h],
     "their centre": lambda x, y, w, h: [x + w / 2, y + h / 2, w, h],
     "normalised": lambda x, y, w, h: [x / 640, y / 480, w / 640, h / 480],
-    "resized to 320": lambda *box: [value / 2 for value in box],
-    "resized to 640": lambda x, y, w, h: [x, y + 80, w, h],
+    "y before x": lambda x, y, w, h: [y, x, h, w],
+    "two corners, with y before x": lambda x, y, w, h: [y, x, y + h, x + w],
+    "resized to about 320x240": lambda *box: [value / 2 for value in box],
+    "resized to about 1067x800": lambda *box: [value * 800 / 480 for value in box],
+    "resized to about 300x300": lambda x, y, w, h: np.multiply(
+        [x, y, w, h], [300 / 640, 300 / 480] * 2
+    ).tolist(),
+    "padded to a square of 640": lambda x, y, w, h: [x, y + 80, w, h],
 }
 
 
@@ -368,6 +377,7 @@ def test_the_page_names_what_a_detector_misses_first(page, tabletop, tmp_path, m
     assert page.title() == "boxes.json" and page.locator("script").count() == 1
     assert HOSTILE_NAME in page.inner_text("#classes")
     (command,) = page.locator("code.command").all_text_contents()
+    assert shlex.split(command)[4] == "my $photos/test_pbr"
     run(*shlex.split(command)[1:])
 
 
@@ -378,3 +388,93 @@ def test_the_page_shows_each_wrong_pose_with_its_ground_truth(page, tabletop, tm
     for kind, number in errors.items():
         group = page.locator(f"[data-kind='{kind}']")
         assert int(group.locator(".total").inner_text()) == number and group.locator(".outlines").count() > 2
+
+
+def test_the_training_share_holds_for_larger_photographs_with_boxes_alone(tabletop, tmp_path):
+    """The photographs show the training set itself, at five times its size and without masks."""
+    coco = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "part"}]}
+    for image_id, rows in load(tabletop / SCENE / "scene_gt_info.json").items():
+        coco["images"].append({"id": int(image_id), "file_name": "", "width": 3200, "height": 2400})
+        for row in filter(lambda row: row["visib_fract"] >= 0.1, rows):
+            box = [5 * value for value in row["bbox_visib"]]
+            coco["annotations"].append({"image_id": int(image_id), "category_id": 1, "bbox": box})
+    large = [one | {"score": 1} for one in coco["annotations"] if np.prod(one["bbox"][2:]) > 280**2]
+    photos = saved(tmp_path / "photos.json", coco)
+    (weak,) = scored(saved(tmp_path / "large.json", large), photos, "--trained-on", tabletop)["weakest"]
+    assert weak["training_share"] == pytest.approx(1 - len(large) / len(coco["annotations"]))
+
+    # Boxes say nothing of occlusion, so the share of occluded instances among them is unknown, and not 0.
+    unoccluded = saved(tmp_path / "boxes.json", true_detections(tabletop, BLIND_SPOTS["occlusion"]))
+    figures = scored(unoccluded, tabletop, "--trained-on", photos)
+    assert (figures["weakest"][0]["factor"], figures["weakest"][0]["training_share"]) == ("occlusion", None)
+    assert "no class name" in figures["notes"][0]
+
+
+def test_a_run_is_sampled_from_its_rows_and_gives_the_shares_of_its_dump(rig_run, tmp_path, monkeypatch):
+    dump = copy(rig_run / "dump", tmp_path / "dump")
+    dataset = groundtrace.open_dataset(rig_run)
+    write_csv(tmp_path / "poses.csv", visible_poses(dataset, dataset[0].sensor))
+    flags = ["--sensors", dataset[0].sensor, "--out", tmp_path / "s.html"]
+    shares = []
+    for training in (dump, rig_run):
+        run("score", tmp_path / "poses.csv", rig_run / "bop", "--trained-on", training, *flags)
+        table = re.search('data-factor="class".*?</table>', (tmp_path / "s.html").read_text(), re.DOTALL)
+        shares.append(table[0])
+        monkeypatch.setattr("groundtrace.datasets.dump.dataset.DumpSequence.image", None)
+    assert shares[0] == shares[1]
+
+
+def test_predictions_for_another_split_with_the_same_ids_are_not_scored_on_this_one(tmp_path):
+    rng = np.random.default_rng(0)
+    root = tmp_path / "data"
+    for split in ("test", "val"):
+        write_scene(root, [random_poses(rng) for _ in range(2)], f"{split}/000000")
+    poses = write_csv(tmp_path / "poses.csv", true_poses(root, "val"))
+    assert "--splits val" in refused("score", poses, root)
+    assert scored(poses, root, "--splits", "val")["ar_mssd"] > 0.5
+
+    # As in T-LESS, whose sensors see nearly the same.
+    copy((root / "val").rename(root / "test_kinect"), root / "test_primesense")
+    assert "test_kinect and test_primesense" in refused("score", poses, root)
+
+
+def test_models_in_another_unit_are_refused_and_absent_targets_are_named(tabletop, tmp_path):
+    root = copy(tabletop, tmp_path / "data")
+    with editing(root / "test_targets_bop19.json") as targets:
+        targets.append(targets[0] | {"scene_id": 7})
+    assert "1 image in the list of targets" in scored(SCORES / "estimates.csv", root)["notes"][0]
+    for file in root.glob("models*/*.ply"):
+        trimesh.load(file).apply_scale(0.001).export(file)
+    assert "--model-unit m" in refused("score", SCORES / "estimates.csv", root)
+
+
+def test_an_empty_mask_does_not_keep_the_others_from_being_scored(tabletop, tmp_path):
+    detections = load(SCORES / "detections.json")
+    detections.append(detections[0] | {"segmentation": [], "score": 0})
+    expected = load(SCORES / "bop_toolkit.json")["ap_mask"]
+    assert scored(saved(tmp_path / "masks.json", detections), tabletop)["ap_mask"] == pytest.approx(expected)
+
+
+def test_amodal_boxes_are_the_same_from_the_coco_file_and_from_the_masks(tabletop, tmp_path, monkeypatch):
+    root = copy(tabletop, tmp_path / "data")
+    with editing(root / SCENE / "scene_gt_coco.json") as coco:
+        del coco["annotations"][0]  # so that the first image's no longer line up with its poses
+    expected = scored(SCORES / "detections.json", root)["ap"]
+    monkeypatch.setattr("groundtrace.datasets.bop.image_files.MaskFiles.full", None)
+    assert scored(SCORES / "detections.json", tabletop)["ap"] == expected
+
+
+def test_a_coco_file_finds_each_photograph_in_its_own_folder_and_its_size_there(tmp_path):
+    coco = {"images": [], "annotations": [], "categories": [{"id": 1, "name": "nut"}]}
+    for number, folder in enumerate(["monday", "tuesday"]):
+        (tmp_path / "images" / folder).mkdir(parents=True)
+        Image.new("RGB", (20 + number, 10)).save(tmp_path / "images" / folder / "1.png")
+        coco["images"].append({"id": number, "file_name": f"{folder}/1.png", "width": None, "height": None})
+    (split,) = labelled_splits(saved(tmp_path / "result.json", coco))
+    assert [image.labels(Wanted()).size for image in split.images] == [(20, 10), (21, 10)]
+
+
+def test_a_few_lucky_hits_do_not_make_all_the_rest_a_weak_group():
+    instances = blank_instances(400)
+    instances["distance_m"] = np.linspace(0.5, 1, 400)
+    assert not Breakdown(instances, 1.0 * (np.arange(400) < 3), {0: "nut"}, None).weaknesses()

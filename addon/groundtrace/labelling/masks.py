@@ -89,7 +89,7 @@ def depths_alone(
             profile.near_m
             / np.where(rasterized.inverse_depth > 0, rasterized.inverse_depth.astype(float), np.nan),
         )
-        for rasterized in render_silhouettes(instances, camera, profile)
+        for rasterized in render_silhouettes(instances, camera, profile, camera.image)
     ]
 
 

@@ -74,8 +74,8 @@ class _CocoAnnotation(msgspec.Struct):
 class _CocoEntry(msgspec.Struct):
     id: int
     file_name: str
-    width: int
-    height: int
+    width: int | None = None
+    height: int | None = None
 
 
 class _CocoCategory(msgspec.Struct):
@@ -131,15 +131,30 @@ def _coco_splits(root: Path, files: list[Path]) -> Iterator[GroundTruth]:
             annotations[one.image_id].append(one)
 
         split = path.parent.name if path.name.startswith("_") else path.stem.removeprefix("instances_")
-        photographs = _photographs(root)
-        photographs.sort(key=lambda file: split in file.parts)  # of two with one name, this split's wins
-        by_name = {file.name: file for file in photographs}
+        by_name = defaultdict(list)
+        for photograph in _photographs(root):
+            by_name[photograph.name].append(photograph)
         images = []
         for entry in coco.images:
-            name = entry.file_name.replace("\\", "/").rpartition("/")[2]
-            size = entry.width, entry.height
-            images.append(_CocoImage(name, entry.id, size, by_name.get(name), annotations[entry.id]))
+            stated = PurePosixPath(entry.file_name.replace("\\", "/"))
+            file = _likeliest_photograph(by_name[stated.name], {*stated.parts, split})
+            size = _size_of(entry, file, path)
+            images.append(_CocoImage(stated.name, entry.id, size, file, annotations[entry.id]))
         yield GroundTruth(root, split, images, classes)
+
+
+def _likeliest_photograph(files: list[Path], folders: set[str]) -> Path | None:
+    """Of those with one name, the one that lies in most of these folders."""
+    return max(files, key=lambda file: len(folders.intersection(file.parts)), default=None)
+
+
+def _size_of(entry: _CocoEntry, photograph: Path | None, path: Path) -> tuple[int, int]:
+    if entry.width and entry.height:
+        return entry.width, entry.height
+    if photograph is None:
+        cause = f"{entry.file_name} has no width and height, and is not in the folder"
+        raise InputError(path, cause, "Export the labels together with their images")
+    return image_size(photograph)
 
 
 class YoloRow(NamedTuple):

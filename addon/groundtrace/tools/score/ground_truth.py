@@ -40,7 +40,9 @@ class Wanted:
     """What the predictions need of the ground truth."""
 
     boxes: Literal["visible", "amodal"] | None = None
-    """None where the boxes are only for pictures, so that no mask file is opened for them."""
+    """None for poses."""
+    exact_boxes: bool = True
+    """Otherwise those in scene_gt_info.json will do. Datasets differ by a pixel in how they measure them."""
     masks: bool = False
     by_obj_id: bool = False
     """BOP's files name models. In a run, a class may have several."""

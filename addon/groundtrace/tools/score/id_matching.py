@@ -9,31 +9,49 @@ import numpy as np
 
 from ...core.errors import InputError
 from ...core.messages import count, flag
+from ...core.poses import Ints
+from ...datasets.splits import split_role
 from .ground_truth import GroundTruth, LabelledImage
 from .predictions import Layout, Predictions
 
 
 def match_images(predictions: Predictions, splits: Sequence[GroundTruth]) -> tuple[Predictions, GroundTruth]:
     """The first of the splits that has every image that is named, and the predictions with its places."""
-    fewest_unknown: list[Hashable] | None = None
-    nearest = splits[0]
+    tried = []
     for split in splits:
-        for names_of in _ways_to_name(predictions.layout, split):
-            places = _places_by_name(split.images, names_of)
-            unknown = [name for name in predictions.image_names if _plain(name) not in places]
-            if not unknown:
-                found = np.array([places[_plain(name)] for name in predictions.image_names])
-                return replace(predictions, images=found[predictions.images]), split
-            if fewest_unknown is None or len(unknown) < len(fewest_unknown):
-                fewest_unknown = unknown
-                nearest = split
-    assert fewest_unknown
-    name = fewest_unknown[0]
+        places = find_images(predictions, split)
+        if (places >= 0).all():
+            _require_only_one(predictions, split, splits)
+            return replace(predictions, images=places[predictions.images]), split
+        tried.append((split, np.flatnonzero(places < 0)))
+    nearest, unknown = min(tried, key=lambda attempt: len(attempt[1]))
+    name = predictions.image_names[unknown[0]]
     example = "scene {}, image {}".format(*name) if isinstance(name, tuple) else repr(name)
     where = nearest.root / nearest.split if nearest.dataset else nearest.root
-    cause = f"it names {count(len(fewest_unknown), 'image')} that {where} lacks, such as {example}"
+    cause = f"it names {count(len(unknown), 'image')} that {where} lacks, such as {example}"
     remedy = f"Name images as the ground truth does, whose first is {_described(nearest.images[0])}"
     raise InputError(predictions.path, cause, remedy)
+
+
+def find_images(predictions: Predictions, split: GroundTruth) -> Ints:
+    """For each of `image_names`: its place in the split or -1, by the way of naming that finds the most."""
+    best = np.full(len(predictions.image_names), -1)
+    for names_of in _ways_to_name(predictions.layout, split):
+        by_name = _places_by_name(split.images, names_of)
+        places = np.array([by_name.get(_plain(name), -1) for name in predictions.image_names])
+        best = max(best, places, key=lambda found: np.count_nonzero(found >= 0))
+        if (best >= 0).all():
+            break
+    return best
+
+
+def _require_only_one(predictions: Predictions, split: GroundTruth, splits: Sequence[GroundTruth]) -> None:
+    """Nothing says which of two test splits is meant, such as those of T-LESS's sensors."""
+    peers = [one for one in splits if split_role(one.split) == split_role(split.split)]
+    fitting = [one.split for one in peers if one is split or (find_images(predictions, one) >= 0).all()]
+    if len(fitting) > 1:
+        cause = f"the splits {' and '.join(fitting)} each have the images that it names"
+        raise InputError(predictions.path, cause, "Choose one with " + flag("splits"))
 
 
 def _ways_to_name(layout: Layout, split: GroundTruth) -> Iterator[Callable[[LabelledImage], set[Any]]]:
@@ -74,6 +92,7 @@ def ids_by_name(trained_classes: dict[int, str], classes: dict[int, str]) -> dic
     """Each training class's id in the ground truth, or -1. None if the two share no name."""
     by_name = {name.casefold(): class_id for class_id, name in classes.items()}
     ids = {key: by_name.get(name.casefold(), -1) for key, name in trained_classes.items()}
+    ids |= {key: key for key, name in trained_classes.items() if classes.get(key) == name}  # names may repeat
     return ids if any(class_id >= 0 for class_id in ids.values()) else None
 
 

@@ -65,8 +65,9 @@ def write_page(
     predictions: Predictions,
     truth: GroundTruth,
     wanted: Wanted,
-    training: GroundTruth | None,
+    compared: tuple[Path, Path] | None,
 ) -> None:
+    """`compared` are the two folders for `report --against`, if it can compare them."""
     kinds = []
     for kind in get_args(ErrorKind):
         errors = evaluation.errors[evaluation.errors["kind"] == kind.encode()]
@@ -85,16 +86,8 @@ def write_page(
         error_kinds=sorted(kinds, key=lambda kind: -kind[1]),
         has_poses=predictions.poses is not None,
         titles=TITLES,
-        has_training=training is not None,
-        compared=_compared_folders(training, truth) if training else None,
+        compared=compared,
     )
-
-
-def _compared_folders(training: GroundTruth, truth: GroundTruth) -> tuple[Path, Path] | None:
-    """What `report --against` would take, if it can compare the two."""
-    if not (training.dataset and truth.dataset) or training.root.resolve() == truth.root.resolve():
-        return None
-    return training.root, truth.root
 
 
 def _worst(errors: Table) -> list[np.void]:

@@ -28,9 +28,9 @@ from .ground_truth import GroundTruth, LabelledImage, Table, Wanted
 from .pose_errors import ScoredModel
 from .predictions import Predictions
 
-WANTED = Wanted(by_obj_id=True)
+WANTED = Wanted(exact_boxes=False, by_obj_id=True)
 
-_STEPS = np.arange(1, 11)
+_STEPS = np.arange(1.0, 11)
 _VSD_THRESHOLDS = 0.05 * _STEPS
 _MSSD_THRESHOLDS = 0.05 * _STEPS  # in diameters
 _MSPD_THRESHOLDS = 5 / 640 * _STEPS  # in widths of the image

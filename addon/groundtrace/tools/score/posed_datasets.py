@@ -1,22 +1,26 @@
 """Ground truth with poses: runs, dumps and BOP datasets."""
 
 from dataclasses import replace
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from ...core.errors import InputError
 from ...core.messages import command
+from ...core.poses import Floats
+from ...datasets.bop.coco import Coco, coco_box
 from ...datasets.bop.dataset import BopDataset, BopSequence
 from ...datasets.bop.gt_info import Rows
+from ...datasets.bop.scene import Scene
 from ...datasets.bop.test_targets import LEAST_VISIBLE, LOCALIZATION, MULTIVIEW
+from ...datasets.bop.unit_check import require_plausible_units
 from ...datasets.dataset import Dataset, ImageSequence
 from ...datasets.dump.dataset import DumpSequence
 from ...datasets.dump.reader import frame_number
-from ...datasets.image import Image, Instance, with_rendered_masks
+from ...datasets.image import Image, with_rendered_masks
 from ...datasets.splits import split_role
 from ...io.files import read_json
 from ...io.records import convert
@@ -24,6 +28,7 @@ from ...labelling.options import MaskOptions
 from .ground_truth import GroundTruth, LabelledImage, Labels, Table, Targets, Wanted, blank_instances
 
 _RESTORE = "Restore it, or download it again"
+_BOX_TOLERANCE_PX = 2
 
 
 class PosedImage(LabelledImage):
@@ -43,73 +48,102 @@ class PosedImage(LabelledImage):
         return {image.name, image.rgb_file.stem} if image.rgb_file else {image.name}
 
     def labels(self, wanted: Wanted) -> Labels:
-        image = self.sequence.image(self.image_id)
-        has_masks = True
-        rows = None
-        if isinstance(self.sequence, BopSequence):
-            scene = self.sequence.reader().scene
-            has_masks = bool(scene.visible_masks.names and scene.full_masks.names)
-            rows = self._stored_rows(self.sequence, len(image.instances))
-            if has_masks and (wanted.boxes or wanted.masks or rows is None):
-                image = self.sequence.reader().image(self.image_id)  # refuses masks that do not line up
-            elif rows is None:
-                image = with_rendered_masks(image, MaskOptions())
-                has_masks = True
-        image = image.without_distractors()
-        table = blank_instances(len(image.instances))
-        for row, instance in zip(table, image.instances, strict=True):
-            _describe_pose(row, instance, wanted)
-        if rows is None:
-            table["visible_px"] = [instance.mask_visib.count for instance in image.instances]
-            table["visib_fract"] = [instance.visib_fract for instance in image.instances]
-        else:
-            _describe_by_rows(table, rows, wanted)
-        if has_masks and (wanted.boxes or rows is None):
-            _box_the_masks(table, image, wanted)
-        table["is_ignored"] = table["visib_fract"] < LEAST_VISIBLE
+        if not isinstance(self.sequence, BopSequence):
+            return _labels_from_masks(self.sequence.image(self.image_id).without_distractors(), wanted)
+        reader = self.sequence.reader()
+        image = reader.image(self.image_id)
+        scene = reader.scene
+        has_masks = bool(scene.visible_masks.names and scene.full_masks.names)
+        if not scene.stream.info_file.exists():
+            return _labels_from_masks(
+                image if has_masks else with_rendered_masks(image, MaskOptions()), wanted
+            )
 
-        masks = None
-        if wanted.masks and has_masks:
-            runs = [instance.mask_visib.run_lengths(*image.size) for instance in image.instances]
-            masks = [{"counts": counts, "size": image.size[::-1]} for counts in runs]
-        return Labels(image.size, image.rgb_file, table, masks, image)
-
-    def _stored_rows(self, sequence: BopSequence, poses: int) -> list[dict[str, Any]] | None:
-        if not sequence.stream.info_file.exists():
-            return None
-        info = sequence.reader().scene.info
-        rows = info.rows(self.image_id) if self.image_id in info else []
-        if len(rows) != poses or not all(isinstance(row.get("visib_fract"), int | float) for row in rows):
-            cause = f"image {self.image_id}: its poses do not each have a row with a visib_fract"
-            raise InputError(info.path, cause, command("check") + " says why")
-        return rows
+        table = _table_of_poses(image, wanted)
+        _describe_by_rows(table, scene, self.image_id, wanted)
+        if wanted.exact_boxes:
+            is_boxed = wanted.boxes == "amodal" and _box_by_coco(table, scene, image)
+            if has_masks and not is_boxed:
+                _box_by_masks(table, image, wanted)
+        return _labels(image, table, with_masks=wanted.masks and has_masks)
 
 
-def _describe_pose(row: np.void, instance: Instance, wanted: Wanted) -> None:
-    class_id = instance.obj_id if wanted.by_obj_id else instance.class_id
-    row["class_id"] = -1 if class_id is None else class_id
-    centre_m = instance.declared_box_m.centre if instance.declared_box_m else np.zeros(3)
-    rotation = instance.camera_from_model[:3, :3]
-    towards_camera_m = -rotation.T @ instance.camera_from_model[:3, 3] - centre_m
-    row["distance_m"] = distance_m = np.linalg.norm(towards_camera_m)
-    if distance_m:
-        row["elevation_deg"] = np.degrees(np.arcsin(towards_camera_m[2] / distance_m))
+def _labels_from_masks(image: Image, wanted: Wanted) -> Labels:
+    table = _table_of_poses(image, wanted)
+    table["visible_px"] = [instance.mask_visib.count for instance in image.instances]
+    table["visib_fract"] = [instance.visib_fract for instance in image.instances]
+    _box_by_masks(table, image, wanted)
+    return _labels(image, table, with_masks=wanted.masks)
 
 
-def _describe_by_rows(table: Table, stored: list[dict[str, Any]], wanted: Wanted) -> None:
+def _labels(image: Image, table: Table, *, with_masks: bool) -> Labels:
+    table["is_ignored"] = table["visib_fract"] < LEAST_VISIBLE
+    masks = None
+    if with_masks:
+        runs = [instance.mask_visib.run_lengths(*image.size) for instance in image.instances]
+        masks = [{"counts": counts, "size": image.size[::-1]} for counts in runs]
+    return Labels(image.size, image.rgb_file, table, masks, image)
+
+
+def _table_of_poses(image: Image, wanted: Wanted) -> Table:
+    """With each instance's class, and its centre's distance and elevation."""
+    instances = image.instances
+    table = blank_instances(len(instances))
+    table["class_id"] = [one.obj_id if wanted.by_obj_id else one.class_id for one in instances]
+    poses = np.reshape([one.camera_from_model for one in instances], (-1, 4, 4))
+    centres_m = [one.declared_box_m.centre if one.declared_box_m else np.zeros(3) for one in instances]
+    cameras_m = -np.einsum("nij,ni->nj", poses[:, :3, :3], poses[:, :3, 3])  # in each model's frame
+    x, y, z = (cameras_m - np.reshape(centres_m, (-1, 3))).T
+    table["distance_m"] = np.sqrt(x * x + y * y + z * z)
+    table["elevation_deg"] = np.degrees(np.arctan2(z, np.hypot(x, y)))
+    return table
+
+
+def _describe_by_rows(table: Table, scene: Scene, image_id: int, wanted: Wanted) -> None:
+    stored = scene.info.rows(image_id) if image_id in scene.info else []
+    fractions = [row.get("visib_fract") for row in stored]
+    if len(stored) != len(table) or not all(isinstance(fraction, int | float) for fraction in fractions):
+        cause = f"image {image_id}: its poses do not each have a row with a visib_fract"
+        raise InputError(scene.info.path, cause, command("check") + " says why")
     rows = Rows.of(stored)
     edges = np.nan_to_num(rows.visible if wanted.boxes == "visible" else rows.whole)
     table["box"] = np.hstack([edges[:, :2], edges[:, 2:] - edges[:, :2]])
     table["visible_px"] = rows.count_visible
-    table["visib_fract"] = [row["visib_fract"] for row in stored]
+    table["visib_fract"] = fractions
 
 
-def _box_the_masks(table: Table, image: Image, wanted: Wanted) -> None:
-    """As in COCO files. Datasets differ by a pixel in how their rows measure a box."""
+def _box_by_coco(table: Table, scene: Scene, image: Image) -> bool:
+    """Takes the amodal boxes from scene_gt_coco.json, as BOP's evaluation does, if they are the rows' own."""
+    seen = np.flatnonzero(table["visible_px"] != 0)
+    annotations = _coco_boxes(scene).get(image.image_id, np.zeros((0, 5)))
+    if not np.array_equal(annotations[:, 0], table["class_id"][seen]):
+        return False
+    boxes = annotations[:, 1:]
+    row_edges = _edges(table["box"][seen])
+    margins_px = (_edges(boxes) - row_edges) * (1, 1, -1, -1)
+    is_whole = ((row_edges >= 0) & (row_edges < np.tile(image.size, 2))).all(axis=1)
+    # A row's box reaches beyond the image, and COCO's does not.
+    if (margins_px < -_BOX_TOLERANCE_PX).any() or (margins_px[is_whole] > _BOX_TOLERANCE_PX).any():
+        return False
+    table["box"][seen] = boxes
+    return True
+
+
+def _edges(boxes: Floats) -> Floats:
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+@lru_cache(maxsize=1)
+def _coco_boxes(scene: Scene) -> dict[int, Floats]:
+    """By image id, (N, 5): each annotation's category and box."""
+    by_image = Coco.read_or_empty(scene.stream.coco_file).annotations
+    return {key: np.array([(one.category_id, *one.bbox) for one in some]) for key, some in by_image.items()}
+
+
+def _box_by_masks(table: Table, image: Image, wanted: Wanted) -> None:
     for row, instance in zip(table, image.instances, strict=True):
         if row["visible_px"] != 0:
-            box = (instance.mask_visib if wanted.boxes == "visible" else instance.mask).box
-            row["box"] = (box.x0, box.y0, *box.shape[::-1])
+            row["box"] = coco_box(instance.mask_visib if wanted.boxes == "visible" else instance.mask)
 
 
 def posed_splits(dataset: Dataset) -> list[GroundTruth]:
@@ -164,3 +198,10 @@ def by_sensor(split: GroundTruth) -> list[GroundTruth]:
         images = [image for image in split.images if image.sensor == sensor]
         parts.append(replace(split, images=images, targets=split.targets if listed in (None, sensor) else {}))
     return parts
+
+
+def require_units(split: GroundTruth) -> None:
+    """Models in another unit than the poses would give figures that are wrong, and some of them too high."""
+    first = split.images[0]
+    if isinstance(first, PosedImage) and isinstance(first.sequence, BopSequence):
+        require_plausible_units(first.sequence.reader())

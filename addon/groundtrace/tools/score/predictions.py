@@ -1,5 +1,6 @@
 """Reading a model's predictions, in each of the layouts that they come in."""
 
+import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -106,7 +107,7 @@ class _Detection(msgspec.Struct, gc=False):
 def _read_detections(path: Path) -> Predictions:
     detections = convert(read_json(path), list[_Detection], path, _FORMS)
     has_boxes = any(one.bbox for one in detections)
-    has_masks = all(one.segmentation for one in detections)
+    has_masks = any(one.segmentation for one in detections)
     for number, one in enumerate(detections):
         if problem := _fault_of(one, detections[0], has_boxes, has_masks):
             raise InputError(
@@ -138,11 +139,13 @@ def _read_detections(path: Path) -> Predictions:
 
 
 def _fault_of(detection: _Detection, first: _Detection, has_boxes: bool, has_masks: bool) -> str | None:
-    if not has_boxes and not has_masks and not detection.segmentation:
+    if not has_boxes and not has_masks:
         return "has neither a bbox nor a segmentation"
+    if has_masks and detection.segmentation is None:
+        return "has no segmentation, which others have"
     if has_boxes and len(detection.bbox or ()) != 4:
         return "has no bbox of x, y, width and height"
-    if not np.isfinite([detection.score, *(detection.bbox or ())]).all():
+    if not math.isfinite(detection.score + sum(detection.bbox or ())):
         return "holds NaN or infinity"
     if (detection.scene_id is None) != (first.scene_id is None):
         return "differs from the first in whether it has a scene_id"

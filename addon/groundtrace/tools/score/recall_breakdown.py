@@ -12,6 +12,8 @@ from .ground_truth import Table
 
 THIN_CELL = 10
 """A recall of fewer instances than this says little."""
+CHANCE_RECALL = 0.03
+"""Below this, the hits may be luck, and say nothing of where a model is weak."""
 
 _MOST_WEAKNESSES = 3
 _FEWEST_IN_A_GROUP = 3
@@ -48,6 +50,9 @@ class _Measure:
     low: tuple[str, str]
     """The title and the advice for a weak group below a limit, which fills their `{}`."""
     high: tuple[str, str]
+
+    def is_known(self, table: Table) -> bool:
+        return bool(np.isfinite(self.values_of(table)).any())
 
 
 _FURTHER = "Raise the upper end of `camera.zones[].distance_m`"
@@ -96,6 +101,23 @@ _OCCLUSION_EDGES = [0, 10, 30, 50, 70, 100]
 _ELEVATION_EDGES_DEG = [-90, -60, -30, 0, 30, 60, 90]
 
 
+class _Group(NamedTuple):
+    """Instances that may be a weakness."""
+
+    explained: float
+    """The sum of squares, of the differences in recall."""
+    title: str
+    advice: str
+    members_of: Callable[[Table], Bools]
+    measure: _Measure | None = None
+    """None for a set of classes."""
+
+
+def _has_masks(table: Table) -> bool:
+    """Without them, a box's area stands in for the visible pixels."""
+    return not np.allclose(table["visible_px"], table["box"][:, 2:].prod(axis=1), rtol=0.01)
+
+
 class Breakdown:
     """`training` are the instances of the training set, with the same class ids, if it is known."""
 
@@ -106,23 +128,27 @@ class Breakdown:
         self._recalls = recalls
         self._names = names
         self._training = training
+        has_masks = _has_masks(instances) and (training is None or _has_masks(training))
+        self._sizes = [_SIZE, _BOX_SIZE] if has_masks else [_BOX_SIZE]
 
-    def _cell(self, name: str, members_of: Callable[[Table], Bools]) -> Cell:
+    def _cell(self, name: str, members_of: Callable[[Table], Bools], measure: _Measure | None = None) -> Cell:
         is_member = members_of(self._instances)
         recall = float(self._recalls[is_member].mean()) if is_member.any() else np.nan
-        share = None if self._training is None else float(members_of(self._training).mean())
+        share = None
+        if self._training is not None and (measure is None or measure.is_known(self._training)):
+            share = float(members_of(self._training).mean())
         return Cell(name, int(is_member.sum()), recall, float(is_member.mean()), share)
 
     def tables(self) -> dict[str, list[Cell]]:
         """The cells of each factor that the ground truth can give."""
         tables = {"Class": [self._class_cell([i]) for i in np.unique(self._instances["class_id"]).tolist()]}
         for measure, edges in (
-            (_SIZE, _SIZE_EDGES_PX),
+            (self._sizes[0], _SIZE_EDGES_PX),
             (_DISTANCE, self._distance_edges_m()),
             (_OCCLUSION, _OCCLUSION_EDGES),
             (_VIEWPOINT, _ELEVATION_EDGES_DEG),
         ):
-            if np.isfinite(measure.values_of(self._instances)).any():
+            if measure.is_known(self._instances):
                 cells = [
                     self._range_cell(measure, low, high, high == edges[-1]) for low, high in pairwise(edges)
                 ]
@@ -139,7 +165,7 @@ class Breakdown:
             return (values >= low) & ((values < high) | is_last)
 
         name = f"over {low:g}" if np.isinf(high) else f"{low:g} to {high:g}"
-        return self._cell(f"{name} {measure.unit}", members_of)
+        return self._cell(f"{name} {measure.unit}", members_of, measure)
 
     def _distance_edges_m(self) -> list[float]:
         distances_m = self._instances["distance_m"]
@@ -154,26 +180,29 @@ class Breakdown:
         """The group that explains most of the differences in recall, and then the same among the rest."""
         found: list[Weakness] = []
         is_left = np.ones(len(self._instances), dtype=bool)
-        while len(found) < _MOST_WEAKNESSES:
+        while len(found) < _MOST_WEAKNESSES and self._recalls.mean() >= CHANCE_RECALL:
             candidates = list(self._candidates(is_left))
             if not candidates:
                 break
-            _, factor, title, advice, members_of = max(candidates, key=lambda candidate: candidate[0])
-            is_left &= ~members_of(self._instances)
-            rest = float(self._recalls[is_left].mean())
-            found.append(Weakness(factor, title, self._cell(title, members_of), rest, advice))
+            group = max(candidates, key=lambda group: group.explained)
+            is_left &= ~group.members_of(self._instances)
+            factor = group.measure.factor if group.measure else "Class"
+            cell = self._cell(group.title, group.members_of, group.measure)
+            found.append(
+                Weakness(factor, group.title, cell, float(self._recalls[is_left].mean()), group.advice)
+            )
         return found
 
-    def _candidates(self, is_left: Bools) -> Iterator[tuple[float, str, str, str, Callable[[Table], Bools]]]:
+    def _candidates(self, is_left: Bools) -> Iterator[_Group]:
         instances = self._instances[is_left]
         recalls = self._recalls[is_left]
-        for measure in (_OCCLUSION, _SIZE, _BOX_SIZE, _DISTANCE, _VIEWPOINT):
+        for measure in (_OCCLUSION, *self._sizes, _DISTANCE, _VIEWPOINT):
             for sign, (title, advice) in ((1, measure.low), (-1, measure.high)):
                 if split := _weakest_below(sign * measure.values_of(instances), recalls, groups=2):
                     gain, limit = split
                     text = f"{sign * limit:.3g} {measure.unit}"
                     members_of = _below(measure, sign, limit)
-                    yield gain, measure.factor, title.format(text), advice.format(text), members_of
+                    yield _Group(gain, title.format(text), advice.format(text), members_of, measure)
 
         class_ids, classes = np.unique(instances["class_id"], return_inverse=True)
         class_recalls = np.bincount(classes, recalls) / np.bincount(classes)
@@ -183,7 +212,7 @@ class Breakdown:
             advice = (
                 "Raise `classes[].count` for these, and compare the model's colours with the real object's"
             )
-            yield split[0], "Class", title, advice, lambda table: np.isin(table["class_id"], weak)
+            yield _Group(split[0], title, advice, lambda table: np.isin(table["class_id"], weak))
 
 
 def _below(measure: _Measure, sign: int, limit: float) -> Callable[[Table], Bools]:

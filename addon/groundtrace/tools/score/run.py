@@ -1,7 +1,6 @@
 """`score`: reads predictions and ground truth, refuses what is plainly off, and scores the rest."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -12,24 +11,22 @@ import numpy as np
 from ...core.errors import InputError
 from ...core.messages import count, flag
 from ...core.options import option
-from ...datasets.dataset import spread
 from ...datasets.options import ReadOptions
 from ...datasets.reader import open_all_splits
 from ...datasets.splits import split_role
 from ...jobs.pool import Pool, Workers, open_pool
 from ...jobs.progress import Progress, silent
-from . import detection_ap, pose_recall
+from . import detection_ap, pose_recall, training_set
 from .coco_yolo_folders import labelled_splits
-from .evaluation import IMAGES_PER_TASK, Evaluation
-from .ground_truth import GroundTruth, Table, Wanted
-from .id_matching import ids_by_name, match_classes, match_images
-from .posed_datasets import by_sensor, posed_splits
+from .evaluation import Evaluation
+from .ground_truth import GroundTruth, Wanted
+from .id_matching import match_classes, match_images
+from .posed_datasets import by_sensor, posed_splits, require_units
 from .predictions import Predictions, read_predictions
-from .recall_breakdown import Breakdown
+from .recall_breakdown import CHANCE_RECALL, Breakdown
 from .usual_mistakes import require_plausible
 
 _VSD_DELTA_MM = 15.0
-_SAMPLED_TRAINING_IMAGES = 300
 _SPLIT_ORDER = ("test", "val", None, "train")
 
 
@@ -133,25 +130,33 @@ def score(
     predicted = read_predictions(Path(predictions))
     splits = _open_splits(Path(dataset), options)
     wanted = _wanted(predicted, splits[0], options)
-    predicted, truth, other_sensors = _match_split(predicted, splits)
+    predicted, truth, others = _match_split(predicted, splits)
     names = truth.names(wanted)
     predicted, notes = match_classes(predicted, names, training.classes if training else {})
     places = _scored_images(truth)
     predicted = _only_for(places, predicted)
 
-    with open_pool(workers, math.ceil(len(places) / IMAGES_PER_TASK)) as pool:
+    longer_side_px = None
+    with open_pool(workers, len(places) if truth.dataset else 1) as pool:
         if predicted.poses is None:
             has_boxes = predicted.boxes is not None
             labels = detection_ap.read_labels(truth, places, wanted, pool, progress)
             predicted = detection_ap.in_pixels(predicted, labels)
-            require_plausible(predicted, truth, wanted, other_sensors)
+            require_plausible(predicted, truth, wanted, others)
             evaluation = detection_ap.score_detections(predicted, labels, has_boxes=has_boxes)
+            longer_side_px = float(np.median([max(one.size) for one in labels.values()]))
         else:
-            require_plausible(predicted, truth, wanted, other_sensors)
+            require_units(truth)
+            require_plausible(predicted, truth, wanted, others)
             evaluation = _score_poses(predicted, truth, places, options, pool, progress)
         if not len(evaluation.instances):
             raise InputError(truth.root, "it has no instance that counts", "Score on labelled images")
-        trained = _training_instances(training, names, wanted, pool, progress) if training else None
+        trained = None
+        if training:
+            trained = training_set.sample_instances(training, wanted, longer_side_px, pool, progress)
+            notes += training_set.match_training_classes(
+                trained, training.names(wanted), names, by_place=predicted.is_ultralytics
+            )
 
     breakdown = Breakdown(evaluation.instances, evaluation.recalls, names, trained)
     result = _result(evaluation, breakdown, names)
@@ -161,17 +166,21 @@ def score(
     if out is not None:
         from .page import write_page
 
-        write_page(Path(out), result, evaluation, breakdown, predicted, truth, wanted, training)
+        compared = None
+        if trained_on and training and _can_compare(training, truth):
+            split = Path(dataset, truth.split)
+            compared = Path(trained_on), split if split.is_dir() else Path(dataset)
+        write_page(Path(out), result, evaluation, breakdown, predicted, truth, wanted, compared)
     return result
 
 
 def _match_split(
     predictions: Predictions, splits: list[GroundTruth]
 ) -> tuple[Predictions, GroundTruth, list[GroundTruth]]:
-    """As `match_images`. BOP's files are for one sensor of a rig, so the others are returned too."""
+    """As `match_images`. BOP's files are for one sensor of a rig. The other sensors and splits come third."""
     parts = [by_sensor(split) if predictions.names_models else [split] for split in splits]
     predictions, truth = match_images(predictions, [sensors[0] for sensors in parts])
-    return predictions, truth, next(sensors[1:] for sensors in parts if sensors[0] is truth)
+    return predictions, truth, [part for sensors in parts for part in sensors if part is not truth]
 
 
 def _only_for(places: list[int], predictions: Predictions) -> Predictions:
@@ -217,11 +226,13 @@ def _rank(split: GroundTruth) -> int:
     return _SPLIT_ORDER.index(split_role(split.split))
 
 
-def _chosen_splits(path: Path, splits: list[GroundTruth], names: Sequence[str]) -> list[GroundTruth]:
+def _chosen_splits(path: Path, splits: list[GroundTruth], names: Collection[str]) -> list[GroundTruth]:
     chosen = {name.lower() for name in names}
     present = {split.split.lower() for split in splits}
     for name in sorted(chosen - present):
         raise InputError(path, f"it has no split {name!r}", f"Choose from {', '.join(sorted(present))}")
+    if len(splits) == 1:  # its name is the labelling tool's habit: `default`, `result` or even `train`
+        return [replace(splits[0], split="")]
     return [split for split in splits if split.split.lower() in (chosen or present)]
 
 
@@ -251,20 +262,8 @@ def _scored_images(truth: GroundTruth) -> list[int]:
     return [k for k, image in enumerate(truth.images) if (image.scene_id, image.image_id) in truth.targets]
 
 
-def _training_instances(
-    training: GroundTruth, names: dict[int, str], wanted: Wanted, pool: Pool, progress: Progress
-) -> Table:
-    """Those of a sample of the images, with the ids that their classes have in the ground truth."""
-    wanted = replace(wanted, masks=False)
-    places = spread(range(len(training.images)), _SAMPLED_TRAINING_IMAGES)
-    labels = detection_ap.read_labels(training, places, wanted, pool, progress, "Reading the training set")
-    instances = np.concatenate([one.instances for one in labels.values()])
-    instances = instances[~instances["is_ignored"]]
-    if not len(instances):
-        raise InputError(training.root, "its images show no instance", "Give the training set")
-    if ids := ids_by_name(training.names(wanted), names):
-        instances["class_id"] = [ids.get(key, -1) for key in instances["class_id"].tolist()]
-    return instances
+def _can_compare(training: GroundTruth, truth: GroundTruth) -> bool:
+    return bool(training.dataset and truth.dataset) and training.root.resolve() != truth.root.resolve()
 
 
 def _result(evaluation: Evaluation, breakdown: Breakdown, names: dict[int, str]) -> ScoreResult:
@@ -304,8 +303,12 @@ def _doubts(
             f"Only {named:,} of the {count(len(places), 'image')} have a prediction, and the rest count as"
             " missed. To score a part, give that part's folder, or " + flag("scenes")
         )
-    if not evaluation.recalls.any():
-        doubts.append("No prediction is right. Check that they are for this dataset, its ids and its models")
+    if truth.targets and (absent := len(truth.targets) - len(places)):
+        doubts.append(f"Not scored, as not in this part: {count(absent, 'image')} in the list of targets")
+    if evaluation.recalls.mean() < CHANCE_RECALL:
+        doubts.append(
+            "Next to nothing is found. Check that the predictions are for this dataset and its models"
+        )
     if split_role(truth.split) == "train":
         doubts.append(f"{truth.split} is a training split. A model that has seen it scores too well on it")
     return doubts

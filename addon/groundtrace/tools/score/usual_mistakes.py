@@ -17,7 +17,7 @@ from ...core.poses import OPENGL_FROM_OPENCV, Bools, Floats
 from ...datasets.dataset import spread
 from .error_kinds import FOUND_IOU, box_ious
 from .ground_truth import GroundTruth, Labels, Wanted
-from .id_matching import class_remedy
+from .id_matching import class_remedy, find_images
 from .predictions import Predictions
 
 _SAMPLED_IMAGES = 16
@@ -28,6 +28,7 @@ _NEAR_SHARE = 0.05  # of its distance: how far from an instance a pose may be
 _NEAR_DEG = 30
 _UNIT_FACTOR = 5  # no estimator is so far off in distance for most of its estimates
 _ROTATION_TOLERANCE = 0.05
+_SCALE_BIN = 0.05
 _NETWORK_SIDES_PX = (320, 416, 512, 640, 1024, 1280)
 
 
@@ -84,8 +85,9 @@ def _is_near(estimate: Floats, truths: Floats) -> Bools:
 
 
 def require_plausible(
-    predictions: Predictions, truth: GroundTruth, wanted: Wanted, other_sensors: list[GroundTruth]
+    predictions: Predictions, truth: GroundTruth, wanted: Wanted, others: list[GroundTruth]
 ) -> None:
+    """`others` are the dataset's other splits and sensors, which may have images with the same ids."""
     sample = _Sample(predictions, truth, wanted)
     given = sample.predictions
     if given.poses is not None:
@@ -103,13 +105,29 @@ def require_plausible(
         if hits >= needed:
             evidence = f"; {hits} of {len(given)} sampled predictions fit when that is corrected"
             raise InputError(given.path, mistake.cause + evidence, mistake.remedy)
-        for other in other_sensors:
-            if len(other.images) == len(truth.images) and _Sample(given, other, wanted).hits(given) >= needed:
-                sensor = other.images[0].sensor
-                cause = f"it fits the sensor {sensor}, and not {truth.images[0].sensor}"
-                raise InputError(given.path, cause, "Name that one with " + flag("sensors", sensor))
+        for other in others:
+            if _hits_on(other, given, truth, wanted) >= needed:
+                raise _other_part_error(given, other, truth)
     if given.poses is not None:
         _require_millimetres(sample, given.poses)
+
+
+def _hits_on(other: GroundTruth, given: Predictions, truth: GroundTruth, wanted: Wanted) -> int:
+    other_places = find_images(given, other)
+    if (other_places < 0).any():
+        return 0
+    moves = dict(zip(find_images(given, truth), other_places, strict=True))
+    moved = replace(given, images=np.array([moves[image] for image in given.images]))
+    return _Sample(moved, other, wanted).hits(moved)
+
+
+def _other_part_error(given: Predictions, other: GroundTruth, truth: GroundTruth) -> InputError:
+    if other.split != truth.split:
+        cause = f"it fits the split {other.split}, and not {truth.split}"
+        return InputError(given.path, cause, "Name that one with " + flag("splits", other.split))
+    sensor = other.images[0].sensor
+    cause = f"it fits the sensor {sensor}, and not {truth.images[0].sensor}"
+    return InputError(given.path, cause, "Name that one with " + flag("sensors", sensor))
 
 
 def _require_rotations(predictions: Predictions) -> None:
@@ -166,15 +184,40 @@ def _box_mistakes(sample: _Sample) -> Iterator[_Mistake]:
     yield _Mistake("its boxes are two corners", remedy, replace(given, boxes=corners))
     centred = np.hstack([first - second / 2, second])
     yield _Mistake("its boxes begin with their centre", remedy, replace(given, boxes=centred))
+    swapped = [1, 0, 3, 2]
+    yield _Mistake("its boxes have y before x", remedy, replace(given, boxes=given.boxes[:, swapped]))
+    yield _Mistake(
+        "its boxes are two corners, with y before x", remedy, replace(given, boxes=corners[:, swapped])
+    )
 
+    remedy = "Map them back to the original image"
     sizes = np.array([sample.labels(image).size for image in given.images.tolist()])
+    if (scale := _commonest_scale(sample)) is not None:
+        cause = "its boxes are for images that were resized to about {:.0f}x{:.0f}".format(*sizes[0] * scale)
+        yield _Mistake(cause, remedy, replace(given, boxes=given.boxes / np.tile(scale, 2)))
     longer = sizes.max(axis=1, keepdims=True)
+    padding = np.hstack([(longer - sizes) / 2, np.zeros_like(sizes)])
     for side in _NETWORK_SIDES_PX:
-        cause = f"its boxes are for images that were resized to {side} px"
-        padding = np.hstack([(longer - sizes) / 2, np.zeros_like(sizes)])
-        scaled = given.boxes * longer / side
-        for boxes in (scaled, scaled - padding, given.boxes * np.tile(sizes, 2) / side):
-            yield _Mistake(cause, "Map them back to the original image", replace(given, boxes=boxes))
+        cause = f"its boxes are for images that were padded to a square of {side} px"
+        yield _Mistake(cause, remedy, replace(given, boxes=given.boxes * longer / side - padding))
+
+
+def _commonest_scale(sample: _Sample) -> Floats | None:
+    """In x and y, from an instance's centre to that of a box of its class. Most such pairs are by chance."""
+    given = sample.predictions
+    assert given.boxes is not None
+    ratios = []
+    for image, class_id, box in zip(given.images.tolist(), given.class_ids, given.boxes, strict=True):
+        instances = sample.labels(image).instances
+        true = instances["box"][instances["class_id"] == class_id]
+        ratios.append(np.maximum(box[:2] + box[2:] / 2, 1) / np.maximum(true[:, :2] + true[:, 2:] / 2, 1))
+    logarithms = np.log(np.concatenate(ratios))
+    if not len(logarithms):
+        return None
+    _, bins, counts = np.unique(
+        np.round(logarithms / _SCALE_BIN), axis=0, return_inverse=True, return_counts=True
+    )
+    return np.exp(np.median(logarithms[bins.ravel() == counts.argmax()], axis=0))
 
 
 def _id_mistakes(sample: _Sample, names: dict[int, str]) -> Iterator[_Mistake]:
