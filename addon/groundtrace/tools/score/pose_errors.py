@@ -28,7 +28,7 @@ VSD_TAUS = np.arange(1, 11) * 0.05
 
 _TURNS_PER_AXIS = 315  # BOP's steps: no vertex moves by more than a hundredth of the diameter
 _BOUNDING_DIRECTIONS = 24
-_SAMPLED_POINTS = 256
+_SAMPLE_SIZES = (48, 256, 1024, None)
 _SURE_SIGMAS = 5
 
 
@@ -69,7 +69,8 @@ class ScoredModel:
     def tree(self) -> "KDTree":
         from scipy.spatial import KDTree  # slow to import, and only symmetric models need it
 
-        return KDTree(self.points_m)
+        # So built, it answers half again as fast for points that lie off the surface.
+        return KDTree(self.points_m, leafsize=32, balanced_tree=False, compact_nodes=False)
 
 
 def _homogeneous(points: Floats) -> Floats:
@@ -145,11 +146,13 @@ def add_m(model: ScoredModel, estimates: Floats, truths: Floats, limit_m: float)
     centre = model.mesh_m.centre[None]
     offsets_m = _posed(estimates, centre) - _posed(truths, centre).swapaxes(0, 1)
     for row, column in np.argwhere(_squared_lengths(offsets_m) < model.diameter_m**2):
-        for points in (model.mean_points_m[:, :_SAMPLED_POINTS], model.mean_points_m):
+        for sample_size in _SAMPLE_SIZES:
+            points = model.mean_points_m[:, :sample_size]
             distances_m = _point_distances_m(model, points, estimates[row], truths[column])
             errors[row, column] = distances_m.mean()
             standard_error_m = distances_m.std() / np.sqrt(len(distances_m))
-            if abs(errors[row, column] - limit_m) > _SURE_SIGMAS * standard_error_m:
+            is_sure = abs(errors[row, column] - limit_m) > _SURE_SIGMAS * standard_error_m
+            if is_sure or len(distances_m) == len(model.points_m):
                 break
     return errors
 
@@ -165,6 +168,17 @@ def rotation_error_deg(model: ScoredModel, estimate: Floats, truth: Floats) -> f
     """The angle to the nearest of the rotations that look like the true one."""
     traces = np.einsum("ij,sij->s", truth[:3, :3].T @ estimate[:3, :3], model.motions[:, :3, :3])
     return float(np.degrees(np.arccos(np.clip((traces.max() - 1) / 2, -1, 1))))
+
+
+def may_overlap(model: ScoredModel, estimates: Floats, truths: Floats) -> Bools:
+    """False for the pairs whose silhouettes cannot meet, through any lens. Their VSD is 1."""
+    corners = _posed(np.concatenate([estimates, truths]), model.mesh_m.corners)
+    is_in_front = (corners[..., 2:] > 0).all(axis=1)
+    rays = corners[..., :2] / np.maximum(corners[..., 2:], 1e-9)
+    low = np.where(is_in_front, rays.min(axis=1), -np.inf)
+    high = np.where(is_in_front, rays.max(axis=1), np.inf)
+    split = len(estimates)
+    return ((low[:split, None] <= high[split:]) & (low[split:] <= high[:split, None])).all(axis=2)
 
 
 class RenderedPose(NamedTuple):

@@ -30,10 +30,10 @@ from .predictions import Predictions
 
 WANTED = Wanted(exact_boxes=False, by_obj_id=True)
 
-_STEPS = np.arange(1.0, 11)
+_STEPS = np.arange(1, 11)
 _VSD_THRESHOLDS = 0.05 * _STEPS
 _MSSD_THRESHOLDS = 0.05 * _STEPS  # in diameters
-_MSPD_THRESHOLDS = 5 / 640 * _STEPS  # in widths of the image
+_MSPD_THRESHOLDS: Floats = 5 / 640 * _STEPS  # in widths of the image
 _ADD_THRESHOLD = 0.1  # in diameters
 _RIGHT_MSSD = 0.1  # in diameters. A pose that is further off is listed as an error.
 _FEWEST_VERTICES = 2000  # a mesh with fewer is CAD, whose vertices are no fair sample of its surface
@@ -189,7 +189,7 @@ def _score_image(task: _ImageTask, models: dict[int, ScoredModel], delta_m: floa
         is_right[estimates[right[right >= 0]]] = True
     if image.depth is None:
         recalls[:, 0] = np.nan
-    elif groups:
+    elif groups := list(_overlapping(groups, task.poses, truths)):
         for rows, vsd in _vsd_errors(groups, task.poses, truths, image, delta_m):
             recalls[rows, 0] = _recalls(vsd, _VSD_THRESHOLDS)
 
@@ -218,7 +218,7 @@ def _point_recalls(
 ) -> tuple[Floats, Ints]:
     """For each ground truth: its recalls by MSSD, MSPD and ADD(-S), and the estimate that is right, or -1."""
     mssd_thresholds_m = _MSSD_THRESHOLDS * model.diameter_m
-    mspd_thresholds_px = _MSPD_THRESHOLDS * camera.width
+    mspd_thresholds_px = _MSPD_THRESHOLDS * float(camera.width)
     add_thresholds_m = np.array([_ADD_THRESHOLD * model.diameter_m])
     mssd_m = pose_errors.mssd_m(model, estimates, truths, mssd_thresholds_m[-1])
     mspd_px = pose_errors.mspd_px(model, estimates, truths, mspd_thresholds_px[-1], camera)
@@ -245,6 +245,14 @@ def _targets(table: Table, counts: dict[int, int] | None, caption: str) -> Bools
             raise InputError(caption, cause, "Restore the list, or the image's poses")
         is_target[rows[:number]] = True
     return is_target
+
+
+def _overlapping(groups: list[_ClassInImage], estimates: Floats, truths: Floats) -> Iterator[_ClassInImage]:
+    """Without the estimates and the targets that are not worth rendering."""
+    for model, rows, places in groups:
+        overlaps = pose_errors.may_overlap(model, estimates[places], truths[rows])
+        if overlaps.any():
+            yield _ClassInImage(model, rows[overlaps.any(axis=0)], places[overlaps.any(axis=1)])
 
 
 def _vsd_errors(
