@@ -278,6 +278,15 @@ def test_the_printed_commands_run_as_they_stand_and_mend_the_dataset(opened, tmp
             run(*shlex.split(text)[1:], status=0 if "check" not in text else None)
 
 
+def test_wrong_poses_are_corrected_before_labels_are_made_from_them(opened, tmp_path):
+    scene = three_in_a_row(tmp_path / "data")
+    with editing(scene / "scene_gt.json") as poses:
+        poses["0"][0]["cam_t_m2c"][1] += 45
+    first = opened(tmp_path / "data", "--deep", status=1).locator("#steps li").first
+    assert first.inner_text().startswith("Correct or remove")
+    run(*shlex.split(first.locator("code").last.inner_text())[1:])
+
+
 def test_a_picture_shows_one_finding_at_a_time(opened, faulty):
     page = opened(faulty.parent / "report.html")
     figure = page.locator("#pictures figure", has_text="image 1")

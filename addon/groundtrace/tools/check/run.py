@@ -120,13 +120,16 @@ def _check_run(
     with open_pool(workers, len(run), image_px=sampled_image_px(run.root)) as pool:
         result = check_dump(run.dump, options.selection, options.deep, pool, progress)
         _under(result, run.root.relative_to(path.absolute()))
-        result.cover(["the dump's hashes and manifests", "its poses against its depth"])
+        result.cover(["the dump's hashes and manifests", "the dump's poses against its depth"])
         if not options.deep:
             result.cover(unchecked=["the dump's whole silhouettes, which takes " + flag("deep")])
         if run.bop:
             of_bop = _check_dataset(run.bop.layout, options, pool, progress)
             result.findings += _under(of_bop, Path("bop")).findings
-            result.cover(of_bop.checked, of_bop.unchecked)
+            result.cover(
+                ["in the BOP dataset, " + what for what in of_bop.checked],
+                ["in the BOP dataset, " + what for what in of_bop.unchecked],
+            )
     return result
 
 

@@ -11,7 +11,7 @@ from ..options import CheckOptions
 from .dataset import ReportedDataset
 
 _COMMAND = re.compile(r"`groundtrace ([\w-]+) ?([^`]*)`")
-_MENDING_ORDER = ("refine", "annotate", "repair")
+_MENDING_ORDER = ("annotate", "repair")
 _READ_FLAGS = ("splits", "scenes", "sensors", "models", "model-unit", "pose-unit")
 
 
