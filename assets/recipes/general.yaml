@@ -17,22 +17,22 @@ classes:
       - ../models/bolt.ply
       - ../models/nut.ply
     units: mm
-    count: 48
+    count: 56
 
 layouts:
-  - {name: cluttered, weight: 45}
-  - {name: packed, weight: 30, spread: 0.3}
+  - {name: cluttered, weight: 32}
+  - {name: packed, weight: 46, spread: 0.3}
   - {name: heaped, weight: 10, spread: 0.3, heaped: 0.4, clutter: 0.5}
-  - {name: sparse, weight: 11, instances: 0.2, spread: 0.8, clutter: 0.03}
-  - {name: empty, weight: 4, instances: 0}
+  - {name: sparse, weight: 9, instances: 0.18, spread: 0.8, clutter: 0.03}
+  - {name: empty, weight: 3, instances: 0}
 
 spawn_zones:
   - name: middle
     placement: scatter
-    size: [1.1, 1.1, 0.2]
+    size: [1.05, 1.05, 0.2]
     grow: true
     assume_up: false
-    poses: {upright: 0.55, stable: 0.35, tumbled: 0.1}
+    poses: {upright: 0.6, stable: 0.3, tumbled: 0.1}
   - {name: among, placement: scatter, size: [1.3, 1.3, 0.2], attempts: 30}
   - {name: near, placement: scatter, size: [2.3, 2.3, 0.2], attempts: 20}
   - {name: far, placement: scatter, size: [4.5, 4.5, 0.2], attempts: 10}
@@ -72,17 +72,17 @@ camera:
   fov_deg: 58
   zoom: [0.75, 2.2]
   zones:
-    - {name: usual, weight: 76, around: instance, aim_among: 3, object_size: [0.16, 0.55], elevation_deg: [20, 80], roll_deg: [-20, 20]}
-    - {name: rolled, weight: 14, around: instance, aim_among: 3, object_size: [0.16, 0.55], elevation_deg: [5, 90], roll_deg: [-180, 180]}
+    - {name: usual, weight: 78, around: instance, aim_among: 5, object_size: [0.17, 0.55], elevation_deg: [18, 72], roll_deg: [-12, 12]}
+    - {name: rolled, weight: 13, around: instance, aim_among: 5, object_size: [0.16, 0.55], elevation_deg: [5, 90], roll_deg: [-180, 180]}
     - {name: close, weight: 7, around: instance, object_size: [0.55, 1.3], elevation_deg: [10, 90], roll_deg: [-30, 30]}
-    - {name: far, weight: 3, around: instance, object_size: [0.04, 0.16], elevation_deg: [25, 90], roll_deg: [-30, 30]}
+    - {name: far, weight: 2, around: instance, object_size: [0.04, 0.16], elevation_deg: [25, 90], roll_deg: [-30, 30]}
   response:
-    brightness: [0.15, 0.55]
+    brightness: [0.15, 0.5]
     warmth_ev: [-0.4, 0.4]
     tint_ev: [-0.1, 0.2]
     contrast: [1.0, 1.5]
     saturation: [0.85, 1.3]
-    blur_px: [0.4, 0.9]
+    blur_px: [0.4, 1.1]
     shot_noise: [0.0, 0.02]
     read_noise: [0.0, 0.0005]
     sharpen: [0.0, 1.2]
