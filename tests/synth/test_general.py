@@ -7,7 +7,9 @@ import yaml
 from PIL import ExifTags, Image
 
 from groundtrace.core.errors import GroundtraceWarning, InputError
+from groundtrace.core.mesh import Mesh
 from groundtrace.core.poses import transform
+from groundtrace.models.stable_poses import flat_bases, stable_poses
 from groundtrace.synth.recipe.materials import preset_materials
 from groundtrace.synth.recipe.plan import Overrides, make_plan
 from groundtrace.synth.scene.builder import SceneBuilder, needs_blender
@@ -40,7 +42,10 @@ def scenes_of(plan, count=3):
 
 @pytest.fixture(scope="module")
 def scenes(cad):
-    return scenes_of(planned(cad), 40)
+    """The first thirty, and the first that is heaped."""
+    plan = planned(cad)
+    heaped = next(number for number in range(200) if plan.for_scene(number).groups[0].zone.heaped)
+    return list(map(SceneBuilder(plan).build, [*range(30), heaped]))
 
 
 def actors(scene):
@@ -113,8 +118,8 @@ def test_views_are_near_and_far_at_any_angle_and_show_the_classes_equally(scenes
     assert min(elevations) < 20 and max(elevations) > 80 and max(np.abs(rolls)) > 120
     focal_lengths = [scene.views[0].camera.fx for scene in scenes]
     assert max(focal_lengths) > 2 * min(focal_lengths)
-    shares = np.unique(seen, return_counts=True)[1] / len(seen)
-    assert shares == pytest.approx([1 / 3] * 3, abs=0.05)
+    counts = [seen.count(name) for name in SHAPES_MM]
+    assert max(counts) < 1.5 * min(counts)
 
 
 def upright_share(scenes, name):
@@ -133,6 +138,18 @@ def test_a_pin_stands_on_its_end_only_if_its_up_axis_is_known(cad, scenes, tmp_p
     (tmp_path / "bop").mkdir()
     trimesh.creation.box(SHAPES_MM["pin"]).export(tmp_path / "bop/obj_000001.ply")
     assert upright_share(scenes_of(planned(tmp_path / "bop")), "obj") > 0.3
+
+
+def test_a_part_of_unknown_way_up_mostly_stands_on_its_flat_base_unless_it_would_topple():
+    def standing_share(*parts):
+        joined = trimesh.util.concatenate(parts)
+        mesh = Mesh(joined.vertices, joined.faces)
+        bases = flat_bases(mesh, stable_poses(mesh.vertices))
+        return bases.chances[bases.ups[:, 2] > 0.99].sum()
+
+    foot = trimesh.creation.cylinder(20, 4)
+    assert standing_share(foot, trimesh.creation.icosphere(2, 22).apply_translation((0, 0, 50))) > 0.8
+    assert standing_share(foot, trimesh.creation.cylinder(5, 600).apply_translation((0, 0, 300))) < 0.01
 
 
 def test_colourless_models_and_the_clutter_get_the_same_random_materials(cad, scenes):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from ..core.mesh import outermost_points
+from ..core.mesh import Mesh, outermost_points
 from ..core.poses import Floats, transform
 
 _MOST_HULL_POINTS = 600
@@ -18,6 +18,9 @@ _LIFT_SHARE = 0.15  # of its size
 _AT_REST = 0.15
 """How well a body must fit a surface, in tilt and lift together: about two of those deviations."""
 _OUTLIER_CHANCE = 1e-3  # what a body that fits no guess counts for, so that it cannot veto one
+_LEAST_BASE_CHANCE = 0.02  # of tipping into it, which leaves out a nail on its head
+_BASE_TILT = np.cos(np.radians(12))  # how level a face must be to count as part of a base
+_BASE_HEIGHT = 0.02  # of the diagonal: how near to the ground it must be
 _LEAST_THICKNESS = 1e-4  # of its size, which gives a flat mesh two sides and a volume
 
 
@@ -67,6 +70,28 @@ def stable_poses(vertices: Floats) -> StablePoses:
     chances = np.bincount(ends_on, _solid_angles(corners), len(faces))
     reached = chances > 0
     return StablePoses(-normals[reached], chances[reached] / chances.sum(), outermost)
+
+
+def flat_bases(mesh: Mesh, stable: StablePoses) -> StablePoses:
+    """The stable poses as a person would choose them: the more surface touches the ground, the likelier.
+
+    A mug or a figurine then mostly stands on its base, while a pin still lies.
+    """
+    ups: list[Floats] = []
+    for up in stable.ups[np.argsort(-stable.chances)]:
+        is_steady = stable.chances[stable.ups @ up > _BASE_TILT].sum() >= _LEAST_BASE_CHANCE
+        if is_steady and all(up @ other < _BASE_TILT for other in ups):
+            ups.append(up)
+    centroids = mesh.vertices[mesh.faces].mean(axis=1)
+    contact_areas = []
+    for up in ups:
+        is_level = np.abs(mesh.area_vectors @ up) > _BASE_TILT * mesh.areas
+        is_low = centroids @ up < (stable.corners @ up).min() + _BASE_HEIGHT * mesh.diagonal
+        contact_areas.append(mesh.areas[is_level & is_low].sum())
+    weights = np.square(contact_areas)
+    if not weights.any():
+        return stable
+    return StablePoses(np.array(ups), weights / weights.sum(), stable.corners)
 
 
 def common_up(bodies: Sequence[tuple[StablePoses, Floats]]) -> Floats | None:

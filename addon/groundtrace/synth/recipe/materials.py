@@ -54,8 +54,9 @@ _FINISHES = {
 _PRESETS = {name: [material] for name, material in (_METALS | _FINISHES).items()} | {
     "metal": list(_METALS.values()),
     ANY: [
-        *(_METALS[name] for name in ("aluminium", "steel", "brushed-steel", "cast-iron", "brass")),
-        *[_FINISHES["plastic"], replace(_FINISHES["plastic"], colors=_GREYS)] * 4,
+        *(_METALS[name] for name in ("aluminium", "brushed-steel", "cast-iron", "brass")),
+        *[_FINISHES["plastic"]] * 7,
+        *[replace(_FINISHES["plastic"], colors=_GREYS)] * 4,
         *[_FINISHES["paint"], replace(_FINISHES["paint"], colors=_GREYS)] * 2,
         _FINISHES["rubber"],
     ],

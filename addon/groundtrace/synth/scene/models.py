@@ -9,7 +9,7 @@ from scipy.spatial import ConvexHull
 from ...core.color import to_srgb
 from ...core.mesh import UNCOLORED, Mesh
 from ...core.poses import Floats
-from ...models.stable_poses import StablePoses, stable_poses
+from ...models.stable_poses import StablePoses, flat_bases, stable_poses
 from ..recipe.assets import ModelSource
 from ..recipe.model_setup import MeshOf
 from .raycast import BvhMesh
@@ -48,6 +48,10 @@ class LoadedModel:
     @cached_property
     def stable_poses(self) -> StablePoses:
         return stable_poses(self.shape.outer_points)
+
+    @cached_property
+    def flat_bases(self) -> StablePoses:
+        return flat_bases(self.mesh, self.stable_poses)
 
     @cached_property
     def footprint_m2(self) -> float:

@@ -108,12 +108,14 @@ def sample_orientation(model: LoadedModel, group: SpawnGroup, rng: np.random.Gen
     if choice < poses.tumbled:
         return random_rotation(rng)
     given = group.up_directions.get(model.source.name)
-    if choice < poses.tumbled + poses.stable or not (given or group.zone.assume_up):
+    if choice < poses.tumbled + poses.stable:
         up = rng.choice(model.stable_poses.ups, p=model.stable_poses.chances)
     elif given:
         up = np.array(pick(rng, given))
-    else:
+    elif group.zone.assume_up:
         up = model.up
+    else:
+        up = rng.choice(model.flat_bases.ups, p=model.flat_bases.chances)
     return rotation_about(UP, rng.uniform(0, 360)) @ rotation_between(up / np.linalg.norm(up), UP)
 
 
