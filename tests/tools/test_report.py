@@ -16,7 +16,7 @@ from scipy.ndimage import binary_dilation, gaussian_filter
 from groundtrace.core.errors import SetupError
 from groundtrace.datasets.dataset import spread
 from groundtrace.tools.findings import KINDS
-from groundtrace.tools.report import fault_marks, page as page_module
+from groundtrace.tools.report import fault_regions, page as page_module
 from groundtrace.tools.report.image_statistics import measure_appearance
 from support.commands import findings, refused, run
 from support.datasets import HEIGHT, WIDTH, at, copy, editing, random_scene, save, write_scene
@@ -468,7 +468,7 @@ def test_damaged_files_and_a_machine_without_opengl_leave_the_rest_shown(opened,
     def without_opengl(*_):
         raise SetupError("OpenGL", "there is none", "Install it")
 
-    monkeypatch.setattr(fault_marks, "render_masks", without_opengl)
+    monkeypatch.setattr(fault_regions, "render_masks", without_opengl)
     scene = three_in_a_row(tmp_path / "data", images=3)
     (copy(scene, scene.with_name("000001")) / "scene_gt.json").write_text('{"0": [')
     (scene / "rgb/000000.png").unlink()

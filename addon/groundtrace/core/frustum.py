@@ -42,12 +42,12 @@ def _edges_inside(distances: Floats, faces: Ints) -> tuple[Ints, Ints, Floats, F
     return start[inside], end[inside], enter[inside], leave[inside]
 
 
-def _covered(pixels: Floats, faces: Ints, probes: Floats) -> Bools:
+def _covered(pixels: Floats, faces: Ints, samples: Floats) -> Bools:
     """For each of (3, P) homogeneous pixels, whether its ray meets a triangle in front of the camera."""
     corners = pixels.T[faces.T]
     normals = np.cross(corners[[1, 2, 0]], corners[[2, 0, 1]])  # of the planes through camera and edge
     volume = np.einsum("ij,ij->i", corners[0], normals[0])[:, None]
-    return ((normals @ probes * volume >= 0).all(axis=0) & (volume != 0)).any(axis=0)
+    return ((normals @ samples * volume >= 0).all(axis=0) & (volume != 0)).any(axis=0)
 
 
 def extent(mesh: Mesh, camera_from_model: Floats, camera: Camera, box: Box) -> Floats | None:

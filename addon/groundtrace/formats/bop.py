@@ -15,10 +15,10 @@ from ..core.errors import InputError
 from ..core.mask import Mask
 from ..core.messages import command, flag
 from ..core.poses import Floats
+from ..datasets.bop.edit_history import read_runs
 from ..datasets.bop.image_files import depth_png, fitting_depth_scale
 from ..datasets.bop.layout import Stream, find_dataset
 from ..datasets.bop.scene import DepthFile, Scene, camera_entry, gt_row, root_camera
-from ..datasets.bop.scene_log import read_runs
 from ..datasets.bop.writer import ImageEntries, MaskFolders, SceneWriter, write_labels, write_scene
 from ..datasets.dataset import Dataset, spread
 from ..datasets.dump.dataset import sensed_depth_m

@@ -244,19 +244,19 @@ def _pack(footprints: Sequence[Box]) -> Iterator[list[_Slot]]:
         for x in range(box.x0, box.x1, ATLAS_PX)
     ]
     page: list[_Slot] = []
-    x = y = shelf_top = 0
+    x = y = row_top = 0
     for index, box in sorted(tiles, key=lambda tile: -tile[1].shape[0]):
         height, width = box.shape
         if x + width > ATLAS_PX:
             x = 0
-            y = shelf_top
+            y = row_top
         if y + height > ATLAS_PX:
             yield page
             page = []
-            x = y = shelf_top = 0
+            x = y = row_top = 0
         page.append(_Slot(index, box, Box(x, y, x + width, y + height)))
         x += width
-        shelf_top = max(shelf_top, y + height)
+        row_top = max(shelf_top, y + height)
     if page:
         yield page
 

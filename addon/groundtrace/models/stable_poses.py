@@ -12,7 +12,7 @@ from ..core.poses import Floats, transform
 _MOST_HULL_POINTS = 600
 _GUESSES_PER_BODY = 24
 # How far a body at rest may seem to be from a stable pose and from the common surface, given that real
-# datasets' poses are annotated to a few degrees, and that things lie on mats and boards.
+# datasets' poses are annotated to a few degrees, and that objects lie on mats and boards.
 _TILT_DEG = 8.0
 _LIFT_SHARE = 0.15  # of its size
 _AT_REST = 0.15

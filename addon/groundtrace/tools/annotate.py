@@ -22,7 +22,7 @@ from ..jobs.pool import Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
 from .annotate_checks import OldLabels, delta_for_small_parts, label_checked, old_labels
 from .diagnose.causes import require_no_cause
-from .diagnose.flagged_images import FlaggedImages
+from .diagnose.per_image_causes import FlaggedImages
 from .edit_dataset import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from .options import AnnotateOptions
 

@@ -18,7 +18,7 @@ from ..labelling.options import PROFILES, LabelOptions, Profile
 from ..verification.depth_bias import erasing_offsets_m
 from ..verification.pose_scores import needs_full_check
 from .diagnose.causes import sample_images
-from .diagnose.flagged_images import FlaggedImages
+from .diagnose.per_image_causes import FlaggedImages
 from .options import AnnotateOptions
 
 _SMALL_PART_DELTAS = 2  # a part whose diagonal is shorter than so many deltas can hide within the tolerance

@@ -15,10 +15,10 @@ from ..core.mesh import Mesh
 from ..core.messages import flag
 from ..core.poses import METRES_PER, Floats
 from ..datasets.bop.dataset import SceneSource, Source
+from ..datasets.bop.edit_history import last_logged
 from ..datasets.bop.layout import MaskFolder, Stream, find_dataset
 from ..datasets.bop.models import INFO_NAME, info_entry
 from ..datasets.bop.scene import Scene, gt_row
-from ..datasets.bop.scene_log import last_logged
 from ..datasets.bop.unit_check import require_plausible_units
 from ..datasets.bop.writer import ImageEntries, MaskFolders, label_image, write_scene
 from ..datasets.image import Image, Instance

@@ -10,8 +10,8 @@ import msgspec
 
 from ..core.errors import InputError
 from ..core.messages import command, flag
+from ..datasets.bop.edit_history import read_runs
 from ..datasets.bop.layout import Stream
-from ..datasets.bop.scene_log import read_runs
 from ..datasets.dump.reader import Dump, open_dump
 from ..datasets.dump.records import frame_name
 from ..datasets.provenance import RECORD_NAME, Link, links_of, read_record

@@ -40,14 +40,14 @@ def measure_errors(
     surfaces: Sequence[RenderedSurface], fits: Sequence[DepthFit], *, refine_all: bool = False
 ) -> list[PoseError]:
     """Sharpens the verdicts of `fit_surfaces` on one image. Poses that fit tightly cost next to nothing."""
-    suspects = [k for k, fit in enumerate(fits) if _is_suspect(surfaces[k], fit)]
+    flagged = [k for k, fit in enumerate(fits) if _needs_refinement(surfaces[k], fit)]
     errors = [PoseError(fit, None) for fit in fits]
-    refined = range(len(fits)) if refine_all else suspects[:_MOST_REFINED]
+    refined = range(len(fits)) if refine_all else flagged[:_MOST_REFINED]
     if not refined:
         return errors
     depth = replace(surfaces[0].depth, is_exact=fits[0].is_exact)
     claims = np.zeros(depth.depth_m.shape, dtype=np.int16)
-    trusted = [k for k, fit in enumerate(fits) if fit.verdict == "fits" and k not in suspects]
+    trusted = [k for k, fit in enumerate(fits) if fit.verdict == "fits" and k not in flagged]
     for k in trusted:
         claims[surfaces[k].here] += surfaces[k].agrees
 
@@ -61,13 +61,13 @@ def measure_errors(
         view = DepthView(for_fitting(depth), np.eye(4), others > 0)
         refinement = refine_pose(mesh_m, surface.posed.camera_from_model, [view], neighbours_m)
         fit = fits[k]
-        if k in suspects and not refinement.failure:
+        if k in flagged and not refinement.failure:
             fit = _judged(fit, refinement, float(depth.bias_limit_m(surface.distance_m)))
         errors[k] = PoseError(fit, refinement)
     return errors
 
 
-def _is_suspect(surface: RenderedSurface, fit: DepthFit) -> bool:
+def _needs_refinement(surface: RenderedSurface, fit: DepthFit) -> bool:
     if fit.verdict == "wrong" or fit.is_exact:  # on exact depth, the pose check finds every error itself
         return fit.verdict == "wrong"
     residuals_m = surface.residual_m[surface.residual_m > -2 * REACH_M]

@@ -19,11 +19,11 @@ from ..dataset import Dataset, DatasetScene, ImageSequence, ImageSummary, group_
 from ..image import AbsentMesh, DatasetModel, Image, Instance, MeshSource
 from ..options import ReadOptions
 from ..provenance import source_scenes
+from .edit_history import last_logged
 from .image_files import MaskFiles
 from .layout import BopLayout, Stream
 from .models import INFO_NAME, MeshFile, Models, find_models
 from .scene import DepthFile, LazyScene, Scene
-from .scene_log import last_logged
 
 
 @dataclass(frozen=True)

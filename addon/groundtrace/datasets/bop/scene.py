@@ -16,9 +16,9 @@ from ...core.poses import Floats, pose
 from ...io.files import read_json
 from ...io.images import image_size, read_channel, require_supported_size
 from .distortion import lens_entries, read_lens
+from .edit_history import read_runs
 from .layout import MaskFolder, MaskNames, Stream, numbered_images
 from .scene_json import KeyedJson, read_lazily
-from .scene_log import read_runs
 
 _LARGEST_POSE_VALUE = 1e12  # beyond any scene in any unit, and small enough that no product overflows
 _POSE_NEEDS = "a pose needs a whole obj_id, 9 finite numbers in cam_R_m2c and 3 in cam_t_m2c"

@@ -14,12 +14,12 @@ from ...labelling.options import LabelOptions
 from ...labelling.rasterizer import shared_rasterizer
 from ..image import Image, posed_meshes, render_masks
 from .coco import Coco, CocoWriter, Segment, modal_file, write_coco, write_modal
+from .edit_history import drop_record, log_bytes
 from .gt_info import EMPTY_BOX, bop_box
 from .image_files import mask_png
 from .layout import MaskNames, Stream
 from .scene import Scene
 from .scene_json import entry_text, keyed_bytes, list_text
-from .scene_log import drop_record, log_bytes
 
 CocoUpdate = Literal["replace", "edit", "leave"]
 """`replace` numbers the annotations anew and lists only the images that are added. `edit` keeps the rest."""

@@ -11,9 +11,9 @@ from ...core.messages import command
 from ...core.poses import METRES_PER, Floats, pose
 from ...io.files import read_json
 from ...io.records import convert
+from ..bop.edit_history import last_logged
 from ..bop.layout import Stream
 from ..bop.scene import LazyScene
-from ..bop.scene_log import last_logged
 from .reader import Dump
 from .records import Frame, Matrix
 

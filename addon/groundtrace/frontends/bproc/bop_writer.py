@@ -15,11 +15,11 @@ from ...core.frustum import touches
 from ...core.mesh import Mesh
 from ...core.poses import METRES_PER, Unit, transform
 from ...datasets.bop.append import AppendSettings, UnsavedDepth, append_frames
+from ...datasets.bop.edit_history import read_runs
 from ...datasets.bop.image_files import fitting_depth_scale
 from ...datasets.bop.layout import Stream, subfolders
 from ...datasets.bop.models import INFO_NAME, MeshFile, Models, info_entry
 from ...datasets.bop.scene import root_camera
-from ...datasets.bop.scene_log import read_runs
 from ...datasets.image import Image, RenderedMasks
 from ...io.files import json_bytes, read_json
 from ...io.mesh.model_files import read_mesh, write_ply

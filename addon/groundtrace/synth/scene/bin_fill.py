@@ -47,30 +47,30 @@ class PouredPart:
     shape: BvhMesh
     hull: Hull
     refusals: list[Refusal] = field(default_factory=list)
-    solid: RaycastObject | None = None
+    obj: RaycastObject | None = None
     """Where it lies. None if it was not placed."""
 
     @property
     def placed(self) -> RaycastObject:
-        assert self.solid is not None
-        return self.solid
+        assert self.obj is not None
+        return self.obj
 
     def body(self) -> Body:
         return Body(self.hull, self.placed.world_from_local)
 
     def put(self, world_from_model: Floats) -> None:
-        self.solid = RaycastObject(self.name, self.shape, world_from_model)
+        self.obj = RaycastObject(self.name, self.shape, world_from_model)
 
     def take_out(self, reason: str, detail: str) -> None:
         self.refusals.append(Refusal(reason, detail, self.placed.world_from_local[:3, 3]))
-        self.solid = None
+        self.obj = None
 
 
 @dataclass(frozen=True)
 class Bin:
     name: str
     cavity: Cavity
-    solids: Sequence[RaycastObject]
+    obstacles: Sequence[RaycastObject]
     """All that is in the scene already, the bin included."""
     colliders: Sequence[Collider]
     """The same, for the solver."""
@@ -84,15 +84,15 @@ def pour(
     resting_clearance_m: float,
     rng: np.random.Generator,
 ) -> None:
-    """Gives each part that finds room its `solid`, and each failed try a refusal."""
+    """Gives each part that finds room its `obj`, and each failed try a refusal."""
     waiting = deque(parts)
     pile: list[PouredPart] = []
     fruitless: list[int] = []
     while waiting and (len(fruitless) < _FRUITLESS_BATCHES or sum(fruitless) < _FRUITLESS_TRIES):
         batch = _release_batch(waiting, _HeightMap(into.cavity, pile), into, rng)
-        staying = _settle_batch([part for part in batch if part.solid], pile, into, resting_clearance_m)
+        staying = _settle_batch([part for part in batch if part.obj], pile, into, resting_clearance_m)
         pile += staying
-        waiting.extendleft(part for part in batch if not part.solid and len(part.refusals) < attempts)
+        waiting.extendleft(part for part in batch if not part.obj and len(part.refusals) < attempts)
         fruitless.append(len(batch))
         if staying:
             fruitless.clear()
@@ -153,7 +153,7 @@ def _release_batch(
 ) -> list[PouredPart]:
     """Takes about a layer of parts off the queue, and holds them over the pile."""
     batch: list[PouredPart] = []
-    solids = RaycastScene(into.solids)
+    geometry = RaycastScene(into.obstacles)
     layer_cells = 0.5 * into.cavity.is_hollow.sum()
     while waiting and len(batch) < _MOST_IN_BATCH and heights.covered_cells < layer_cells:
         part = waiting.popleft()
@@ -162,7 +162,7 @@ def _release_batch(
         part.put(into.cavity.world_from_grid if world_from_model is None else world_from_model)
         if world_from_model is None:
             part.take_out("too_large", f"it does not pass the opening of {into.name}")
-        elif touched := next(filter(part.placed.intersects, solids.near(*part.placed.bounds)), None):
+        elif touched := next(filter(part.placed.intersects, geometry.near(*part.placed.bounds)), None):
             part.take_out("overlap", f"with {touched.name}")
     return batch
 
@@ -178,11 +178,11 @@ def _settle_batch(
         poses = into.simulator.call("settle", bodies, into.colliders, fixed, POURING)
         for part, world_from_model in zip(batch, poses, strict=True):
             part.put(world_from_model)
-        solids = _solids(into, [*pile, *batch])
-        gaps_m = {part: trace_ground(part.placed, solids).clearance_m for part in batch}
+        geometry = _geometry(into, [*pile, *batch])
+        gaps_m = {part: trace_ground(part.placed, geometry).clearance_m for part in batch}
         for part in batch:
             _take_out_if_misplaced(part, gaps_m[part], into, resting_clearance_m)
-        staying = [part for part in batch if part.solid]
+        staying = [part for part in batch if part.obj]
         if len(staying) == len(batch):
             break
         batch = staying
@@ -191,8 +191,8 @@ def _settle_batch(
     return batch
 
 
-def _solids(into: Bin, parts: Sequence[PouredPart]) -> RaycastScene:
-    return RaycastScene([*into.solids, *(part.placed for part in parts)])
+def _geometry(into: Bin, parts: Sequence[PouredPart]) -> RaycastScene:
+    return RaycastScene([*into.obstacles, *(part.placed for part in parts)])
 
 
 def _take_out_if_misplaced(
@@ -217,7 +217,7 @@ def _close_gaps(
     for _ in batch:  # a stack may come down by one part a round
         has_moved = False
         for part in sorted(batch, key=lambda part: part.placed.bounds[0, 2]):
-            gap_m = trace_ground(part.placed, _solids(into, [*pile, *batch])).clearance_m or 0
+            gap_m = trace_ground(part.placed, _geometry(into, [*pile, *batch])).clearance_m or 0
             if gap_m > least_gap_m:
                 part.put(pose(np.eye(3), (0, 0, -gap_m)) @ part.placed.world_from_local)
                 has_moved = True

@@ -198,23 +198,23 @@ class SceneBuilder:
         record: Record = {"scene_version": SCENE_VERSION, "placement_attempts": attempts}
         for identity, actor in enumerate(population.actors, start=1):
             model = actor.model
-            solid = actor.solid
+            obj = actor.obj
             objects.append(
-                SceneObject(solid.name, model.key, model.mesh, solid.world_from_local, identity, "actor")
+                SceneObject(obj.name, model.key, model.mesh, obj.world_from_local, identity, "actor")
             )
 
         clutter = []
         if plan.recipe.environment.clutter:
             clutter = self._scatter_clutter(plan, number, scenery, population)
-            population.solids = RaycastScene([*population.solids.all, *(placed.solid for placed in clutter)])
+            population.geometry = RaycastScene(
+                [*population.geometry.all, *(placed.obj for placed in clutter)]
+            )
             record["clutter"] = len(clutter)
         for placed in clutter:
-            solid = placed.solid
-            scenery.append(Scenery(solid))
+            obj = placed.obj
+            scenery.append(Scenery(obj))
             objects.append(
-                SceneObject(
-                    solid.name, placed.pooled.key, solid.shape.mesh, solid.world_from_local, 0, "clutter"
-                )
+                SceneObject(obj.name, placed.pooled.key, obj.shape.mesh, obj.world_from_local, 0, "clutter")
             )
         return _Layout(number, plan, population, clutter, scenery, objects, record)
 
@@ -240,11 +240,11 @@ class SceneBuilder:
     def _scatter_clutter(
         self, plan: Plan, number: int, scenery: list[Scenery], population: Population
     ) -> list[PlacedClutter]:
-        supports = RaycastScene(part.solid for part in scenery)
+        supports = RaycastScene(part.obj for part in scenery)
         _require_room_for_clutter(plan, supports)
         scatterer = Scatterer(supports)
         for actor in population.actors:
-            scatterer.keep_clear_of(actor.solid)
+            scatterer.keep_clear_of(actor.obj)
         rng = stream(plan.recipe.seed, number, "clutter")
         return list(place_clutter(plan.recipe, scatterer, self._pools, rng))
 
@@ -336,7 +336,7 @@ def _problem_with(population: Population, plan: Plan) -> str | None:
 
 
 def _require_surfaces(plan: Plan, scenery: list[Scenery]) -> None:
-    names = {part.solid.name for part in scenery}
+    names = {part.obj.name for part in scenery}
     for index, zone in enumerate(plan.recipe.spawn_zones):
         key = "inside" if zone.inside else "surfaces"
         if missing := set([zone.inside] if zone.inside else zone.surfaces) - names:
@@ -354,6 +354,6 @@ def _require_room_for_clutter(plan: Plan, scenery: RaycastScene) -> None:
         if zone.inside or not holds_a_support(zone, scenery):
             raise InputError(
                 plan.source,
-                f"environment.clutter[{index}].zone: `{zone.name}` holds no surface to set things on",
+                f"environment.clutter[{index}].zone: `{zone.name}` holds no surface to place clutter on",
                 "Name a zone whose `center` and `size` take in the floor or the table",
             )

@@ -26,13 +26,13 @@ class _Gap(NamedTuple):
 _NO_GAP = _Gap(np.inf, 0.0)
 
 
-def trace_ground(actor: RaycastObject, solids: RaycastScene) -> Ground:
+def trace_ground(actor: RaycastObject, geometry: RaycastScene) -> Ground:
     low, high = actor.bounds
     size = float(np.linalg.norm(high - low))
     underside = _outline_points(actor, -1, low, high, size / _POINTS_ACROSS)
-    supports = [s for s in solids.near(np.array([low[0], low[1], -np.inf]), high) if s is not actor]
+    supports = [s for s in geometry.near(np.array([low[0], low[1], -np.inf]), high) if s is not actor]
     best, surface = _NO_GAP, None
-    for support in sorted(supports, key=lambda solid: solid.bounds[1, 2], reverse=True):
+    for support in sorted(supports, key=lambda obj: obj.bounds[1, 2], reverse=True):
         top = support.bounds[1, 2]
         if low[2] - top >= best.metres:
             break
@@ -55,16 +55,16 @@ def _over(points: Floats, low: Floats, high: Floats) -> Bools:
     return ((points[:, :2] >= low[:2] - 1e-9) & (points[:, :2] <= high[:2] + 1e-9)).all(axis=1)
 
 
-def _outline_points(solid: RaycastObject, facing: int, low: Floats, high: Floats, spacing: float) -> Floats:
+def _outline_points(obj: RaycastObject, facing: int, low: Floats, high: Floats, spacing: float) -> Floats:
     """The vertices and edge points of the faces that look up (1) or down (-1) over a rectangle."""
-    faces, xy = solid.shape.mesh.faces, solid.vertices[:, :2]
+    faces, xy = obj.shape.mesh.faces, obj.vertices[:, :2]
     sides = np.packbits(np.column_stack([xy < low[:2], xy > high[:2]]), axis=1)[:, 0][faces.T]
     wanted = sides[0] & sides[1] & sides[2] == 0
-    if solid.shape.outward:
-        wanted &= solid.normals[:, 2] * facing > 1e-6
+    if obj.shape.outward:
+        wanted &= obj.normals[:, 2] * facing > 1e-6
     faces = faces[wanted]
-    start = solid.vertices[faces.ravel()]
-    along = solid.vertices[np.roll(faces, -1, axis=1).ravel()] - start
+    start = obj.vertices[faces.ravel()]
+    along = obj.vertices[np.roll(faces, -1, axis=1).ravel()] - start
     # Only the stretch over the rectangle is sampled: a floor's edges may be a thousand actors long.
     crossings = (np.array([low[:2], high[:2]])[:, None] - start[:, :2]) / np.where(along == 0, 1e-30, along)[
         :, :2
@@ -74,7 +74,7 @@ def _outline_points(solid: RaycastObject, facing: int, low: Floats, high: Floats
     edge = np.repeat(np.arange(len(counts)), counts)
     steps = (np.arange(len(edge)) - np.repeat(np.cumsum(counts) - counts, counts) + 0.5) / counts[edge]
     on_edges = start[edge] + along[edge] * (enter[edge] + steps * (leave - enter)[edge])[:, None]
-    points = np.concatenate([solid.vertices[np.unique(faces)], on_edges])
+    points = np.concatenate([obj.vertices[np.unique(faces)], on_edges])
     return points[_over(points, low, high)]
 
 

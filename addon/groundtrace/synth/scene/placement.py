@@ -32,12 +32,12 @@ class Spawned:
     model: LoadedModel
     group: SpawnGroup
     candidate: Candidate
-    solid: RaycastObject
+    obj: RaycastObject
     ground: Ground = field(default_factory=lambda: Ground(hit=False))
 
     @property
     def centre(self) -> Floats:
-        return transform(self.solid.world_from_local, self.model.mesh.centre)
+        return transform(self.obj.world_from_local, self.model.mesh.centre)
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Population:
     """Those of the requested instances that have a label."""
     candidates: list[Candidate]
     actors: list[Spawned]
-    solids: RaycastScene
+    geometry: RaycastScene
     """The scenery and the actors."""
 
 
@@ -77,8 +77,8 @@ def populate(
     # What falls comes last, so that it lands on what was seated.
     requests.sort(key=lambda request: request[0].zone.placement == "physics")
     targets = sum(model.source.label is not None for _, model in requests)
-    population = Population(len(requests), targets, [], [], RaycastScene(part.solid for part in scenery))
-    scatterer = Scatterer(RaycastScene(population.solids.all))
+    population = Population(len(requests), targets, [], [], RaycastScene(part.obj for part in scenery))
+    scatterer = Scatterer(RaycastScene(population.geometry.all))
     falling: list[Spawned] = []
     to_pour: dict[str, list[_Request]] = defaultdict(list)
     for number, group, model in _in_order_of_placing(requests):
@@ -89,9 +89,9 @@ def populate(
             if group.zone.placement == "physics":
                 falling.append(actor)
             else:
-                population.solids.add(actor.solid)
+                population.geometry.add(actor.obj)
             if group.zone.placement in ("seat", "free"):
-                scatterer.keep_clear_of(actor.solid)
+                scatterer.keep_clear_of(actor.obj)
     if falling:
         _let_fall(falling, scenery, population, simulator)
     for zone_requests in to_pour.values():
@@ -99,7 +99,7 @@ def populate(
     _raise_sheets(population, resting_clearance_m)
     for actor in population.actors:
         if not actor.ground.hit:
-            actor.ground = trace_ground(actor.solid, population.solids)
+            actor.ground = trace_ground(actor.obj, population.geometry)
     return population
 
 
@@ -165,32 +165,32 @@ def _place(
     heap = []
     request = _Request(number, group, model)
     if _is_heaped(request, population.requested):
-        heap = [actor.solid for actor in population.actors if actor.group.zone.name == zone.name]
+        heap = [actor.obj for actor in population.actors if actor.group.zone.name == zone.name]
     for attempt in range(len(starts) if turned else zone.attempts):
         candidate = _add_candidate(request, attempt, population)
         ground = None
         try:
             if turned and heap:
-                solid, ground = scatterer.drop_onto(turned, heap, population.solids, rng)
+                obj, ground = scatterer.drop_onto(turned, heap, population.geometry, rng)
             elif turned:
                 start = starts[attempt]
                 _require_spacing(start, zone, population.actors, axes=2)
                 if obstacles[attempt]:
                     raise RefusalError("overlap", f"with {obstacles[attempt]}", start)
-                solid, ground = scatterer.set_down(turned, start, zone)
+                obj, ground = scatterer.set_down(turned, start, zone)
             elif zone.placement == "seat":
-                solid = _seat(name, model, zone, population, rng)
+                obj = _seat(name, model, zone, population, rng)
             else:
-                solid = _release(name, model, zone, attempt, population, falling, rng)
+                obj = _release(name, model, zone, attempt, population, falling, rng)
         except RefusalError as refusal:
             candidate.pos = point_to_dump(refusal.position)
             candidate.reason = refusal.reason
             candidate.detail = refusal.detail
             continue
-        candidate.pos = point_to_dump(solid.world_from_local[:3, 3])
+        candidate.pos = point_to_dump(obj.world_from_local[:3, 3])
         candidate.status = "accepted"
         candidate.actor = name
-        return Spawned(model, group, candidate, solid, ground or Ground(hit=False))
+        return Spawned(model, group, candidate, obj, ground or Ground(hit=False))
     return None
 
 
@@ -228,22 +228,22 @@ def _fill_bin(
     simulator: Simulator,
 ) -> None:
     zone = requests[0].group.zone
-    solid = next(part.solid for part in scenery if part.solid.name == zone.inside)
-    cavity = Cavity.of(solid.shape.mesh, solid.world_from_local)
+    obj = next(part.obj for part in scenery if part.obj.name == zone.inside)
+    cavity = Cavity.of(obj.shape.mesh, obj.world_from_local)
     if cavity is None:
-        raise BinError(f"`{solid.name}` {NO_HOLLOW[0]}", NO_HOLLOW[1])
+        raise BinError(f"`{obj.name}` {NO_HOLLOW[0]}", NO_HOLLOW[1])
     colliders = colliders_of(scenery, population.actors)
-    into = Bin(solid.name, cavity, list(population.solids.all), colliders, simulator)
+    into = Bin(obj.name, cavity, list(population.geometry.all), colliders, simulator)
     parts = [
         PouredPart(actor_name(model, number), model.shape, _hull(model, zone))
         for number, _, model in requests
     ]
     pour(parts, into, zone.attempts, resting_clearance_m, rng)
-    placed = sum(part.solid is not None for part in parts)
+    placed = sum(part.obj is not None for part in parts)
     if placed < len(parts) and zone.when_full == "error":
-        reasons = tally(Counter(part.refusals[-1].reason for part in parts if not part.solid))
+        reasons = tally(Counter(part.refusals[-1].reason for part in parts if not part.obj))
         raise BinError(
-            f"`{solid.name}` is too small: {placed} of {len(parts)} parts found room (the rest: {reasons})",
+            f"`{obj.name}` is too small: {placed} of {len(parts)} parts found room (the rest: {reasons})",
             "Lower the counts, use a larger bin, or set the zone's `when_full: warn`",
         )
     for request, part in zip(requests, parts, strict=True):
@@ -252,13 +252,13 @@ def _fill_bin(
             candidate.pos = point_to_dump(refusal.position)
             candidate.reason = refusal.reason
             candidate.detail = refusal.detail
-        if part.solid:
+        if part.obj:
             candidate = _add_candidate(request, len(part.refusals), population)
-            candidate.pos = point_to_dump(part.solid.world_from_local[:3, 3])
+            candidate.pos = point_to_dump(part.obj.world_from_local[:3, 3])
             candidate.status = "accepted"
             candidate.actor = part.name
-            population.actors.append(Spawned(request.model, request.group, candidate, part.solid))
-            population.solids.add(part.solid)
+            population.actors.append(Spawned(request.model, request.group, candidate, part.obj))
+            population.geometry.add(part.obj)
 
 
 def _release(
@@ -279,8 +279,8 @@ def _release(
     _require_spacing(centre, zone, population.actors, axes=3)
     for other in population.actors if zone.placement == "free" else falling:
         if np.linalg.norm(other.centre - centre) < radius + other.model.shape.radius:
-            raise RefusalError("overlap", f"with {other.solid.name}", centre)
-    if touched := population.solids.within(centre, radius):
+            raise RefusalError("overlap", f"with {other.obj.name}", centre)
+    if touched := population.geometry.within(centre, radius):
         raise RefusalError("overlap", f"with {touched.name}", centre)
     return RaycastObject(name, model.shape, pose(rotation, centre - rotation @ model.mesh.centre))
 
@@ -291,24 +291,24 @@ def _seat(
     """Upright on the first surface under a random point at the top of the zone."""
     (start,) = points_above(zone, rng, 1)
     yaw_deg = rng.uniform(0, 360)
-    support = find_support(start, zone, population.solids, [actor.solid for actor in population.actors])
+    support = find_support(start, zone, population.geometry, [actor.obj for actor in population.actors])
     _require_spacing(support.spot, zone, population.actors, axes=2)
     rotation = (
         rotation_between(UP, support.normal) @ rotation_about(UP, yaw_deg) @ rotation_between(model.up, UP)
     )
-    solid = lowered(name, model.shape, rotation, support, zone)
+    obj = lowered(name, model.shape, rotation, support, zone)
     for actor in population.actors:
-        if (share := _footprint_overlap(solid, actor.solid)) > zone.max_overlap:
-            detail = f"{share:.0%} of a footprint, with {actor.solid.name}"
+        if (share := _footprint_overlap(obj, actor.obj)) > zone.max_overlap:
+            detail = f"{share:.0%} of a footprint, with {actor.obj.name}"
             raise RefusalError("overlap", detail, support.spot)
-    require_clear(solid, support, population.solids)
-    return solid
+    require_clear(obj, support, population.geometry)
+    return obj
 
 
 def _require_spacing(point: Floats, zone: SpawnZone, actors: Sequence[Spawned], axes: int) -> None:
     for actor in actors if zone.min_spacing_m else ():
         if (distance := np.linalg.norm((actor.centre - point)[:axes])) < zone.min_spacing_m:
-            raise RefusalError("spacing", f"{distance:.3g} m from {actor.solid.name}", point)
+            raise RefusalError("spacing", f"{distance:.3g} m from {actor.obj.name}", point)
 
 
 def _footprint_overlap(a: RaycastObject, b: RaycastObject) -> float:
@@ -316,11 +316,11 @@ def _footprint_overlap(a: RaycastObject, b: RaycastObject) -> float:
     shared = np.minimum(a.bounds[1], b.bounds[1]) - np.maximum(a.bounds[0], b.bounds[0])
     if (shared[:2] <= 0).any() or shared[2] < 0:
         return 0.0
-    return float(shared[:2].prod() / min(np.ptp(solid.bounds, axis=0)[:2].prod() for solid in (a, b)))
+    return float(shared[:2].prod() / min(np.ptp(obj.bounds, axis=0)[:2].prod() for obj in (a, b)))
 
 
 def colliders_of(scenery: Sequence[Scenery], actors: Sequence[Spawned]) -> list[Collider]:
-    fixed = [*scenery, *(Scenery(actor.solid) for actor in actors)]
+    fixed = [*scenery, *(Scenery(actor.obj) for actor in actors)]
     return [collider for part in fixed for collider in part.colliders]
 
 
@@ -328,43 +328,43 @@ def _let_fall(
     falling: list[Spawned], scenery: Sequence[Scenery], population: Population, simulator: Simulator
 ) -> None:
     fixed = [actor for actor in population.actors if actor.group.zone.placement != "physics"]
-    bodies = [Body(_hull(actor.model, actor.group.zone), actor.solid.world_from_local) for actor in falling]
+    bodies = [Body(_hull(actor.model, actor.group.zone), actor.obj.world_from_local) for actor in falling]
     poses = simulator.call("settle", bodies, colliders_of(scenery, fixed))
-    lowest = min((solid.bounds[0, 2] for solid in population.solids.all), default=np.inf)
+    lowest = min((obj.bounds[0, 2] for obj in population.geometry.all), default=np.inf)
     for actor, world_from_model in zip(falling, poses, strict=True):
-        actor.solid = RaycastObject(actor.solid.name, actor.model.shape, world_from_model)
-        if actor.solid.bounds[1, 2] > lowest:
-            population.solids.add(actor.solid)
+        actor.obj = RaycastObject(actor.obj.name, actor.model.shape, world_from_model)
+        if actor.obj.bounds[1, 2] > lowest:
+            population.geometry.add(actor.obj)
             continue
         candidate = actor.candidate
         candidate.status = "refused"
         candidate.actor = None
         candidate.reason = "fell"
         candidate.detail = "it fell past every surface"
-        candidate.ground = trace_ground(actor.solid, population.solids)
+        candidate.ground = trace_ground(actor.obj, population.geometry)
     population.actors = [actor for actor in population.actors if actor.candidate.status == "accepted"]
 
 
 def _raise_sheets(population: Population, resting_clearance_m: float) -> None:
     """Leaves a gap under each sheet. In its support's own plane, either might be seen in any pixel."""
     sheets = [actor for actor in population.actors if actor.model.is_sheet]
-    for actor in sorted(sheets, key=lambda actor: actor.solid.bounds[0, 2]):
+    for actor in sorted(sheets, key=lambda actor: actor.obj.bounds[0, 2]):
         gap_m = min(SHEET_GAP * actor.model.mesh.diagonal, resting_clearance_m / 2)
         if actor.ground.hit:  # it stands on level ground, and nothing lies on it
             _raise(actor, gap_m, population)
             actor.ground.clearance_m = gap_m
             continue
         for _ in sheets:  # it may come up into the plane of another
-            clearance_m = trace_ground(actor.solid, population.solids).clearance_m
+            clearance_m = trace_ground(actor.obj, population.geometry).clearance_m
             if clearance_m is None or not -gap_m <= clearance_m < gap_m / 2:
                 break
             _raise(actor, gap_m - clearance_m, population)
 
 
 def _raise(actor: Spawned, height_m: float, population: Population) -> None:
-    raised = actor.solid.moved(height_m * UP)
-    population.solids.replace(actor.solid, raised)
-    actor.solid = raised
+    raised = actor.obj.moved(height_m * UP)
+    population.geometry.replace(actor.obj, raised)
+    actor.obj = raised
     if actor.group.zone.inside or actor.group.zone.placement != "physics":  # else it is where it was let go
         actor.candidate.pos = point_to_dump(raised.world_from_local[:3, 3])
 

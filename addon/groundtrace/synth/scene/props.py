@@ -21,16 +21,16 @@ _SHAPES_KEPT = 64
 
 @dataclass(frozen=True)
 class Scenery:
-    solid: RaycastObject
+    obj: RaycastObject
     convex_parts: tuple[Mesh, ...] = ()
     """If there are any, they collide in place of its mesh."""
 
     @property
     def colliders(self) -> list[Collider]:
-        world_from_mesh = self.solid.world_from_local
+        world_from_mesh = self.obj.world_from_local
         if self.convex_parts:
             return [Collider(part, world_from_mesh, convex=True) for part in self.convex_parts]
-        mesh = self.solid.shape.mesh
+        mesh = self.obj.shape.mesh
         return [Collider(Mesh(mesh.vertices, mesh.faces), world_from_mesh, convex=False)]
 
 

@@ -77,7 +77,7 @@ class BvhMesh:
 
 
 class Hit(NamedTuple):
-    solid: "RaycastObject"
+    obj: "RaycastObject"
     distance: float
     face: int
 
@@ -167,14 +167,14 @@ def _distances_from_origin(triangles: Floats) -> Floats:
 
 
 class RaycastScene:
-    def __init__(self, solids: Iterable[RaycastObject] = ()) -> None:
-        self.all = list(solids)
-        self._bounds = np.array([solid.bounds for solid in self.all]).reshape(-1, 2, 3)
+    def __init__(self, objects: Iterable[RaycastObject] = ()) -> None:
+        self.all = list(objects)
+        self._bounds = np.array([obj.bounds for obj in self.all]).reshape(-1, 2, 3)
         self._locals_from_world: Floats | None = None
 
-    def add(self, solid: RaycastObject) -> None:
-        self.all.append(solid)
-        self._bounds = np.concatenate([self._bounds, [solid.bounds]])
+    def add(self, obj: RaycastObject) -> None:
+        self.all.append(obj)
+        self._bounds = np.concatenate([self._bounds, [obj.bounds]])
         self._locals_from_world = None
 
     def replace(self, old: RaycastObject, new: RaycastObject) -> None:
@@ -184,14 +184,14 @@ class RaycastScene:
         self._locals_from_world = None
 
     def near(self, low: Floats, high: Floats) -> list[RaycastObject]:
-        """The solids whose bounding boxes meet this one."""
+        """The objects whose bounding boxes meet this one."""
         meets = ((self._bounds[:, 0] <= high) & (self._bounds[:, 1] >= low)).all(axis=1)
         return [self.all[index] for index in np.flatnonzero(meets)]
 
     def within(self, point: Floats, radius: float) -> RaycastObject | None:
-        """A solid whose surface comes nearer to the point than `radius`."""
+        """An object whose surface comes nearer to the point than `radius`."""
         nearby = self.near(point - radius, point + radius)
-        return next((solid for solid in nearby if solid.comes_within(point, radius)), None)
+        return next((obj for obj in nearby if obj.comes_within(point, radius)), None)
 
     def cast(self, origin: Floats, direction: Floats) -> Hit | None:
         """The first surface on a ray. `direction` has unit length."""
@@ -212,15 +212,15 @@ class RaycastScene:
         """Casts (N, 3) rays from one point.
 
         Returns:
-            The distance to the first surface on each, in lengths of its direction, and that solid's index in
+            The distance to the first surface on each, in lengths of its direction, and that object's index in
             `all`. A miss has `inf` and -1.
         """
         if self._locals_from_world is None:
-            poses = np.array([solid.world_from_local for solid in self.all]).reshape(-1, 4, 4)
+            poses = np.array([obj.world_from_local for obj in self.all]).reshape(-1, 4, 4)
             self._locals_from_world = np.linalg.pinv(poses)
         eyes = self._locals_from_world[:, :3] @ np.append(eye, 1)
 
-        # Each solid gets only the rays that pass through the ball around its box.
+        # Each object gets only the rays that pass through the ball around its box.
         centres = self._bounds.mean(axis=1) - eye
         radii_squared = np.square(self._bounds[:, 1] - self._bounds[:, 0]).sum(axis=1) / 4
         tangents_squared = np.square(centres).sum(axis=1) - 1.0001 * radii_squared

@@ -137,31 +137,31 @@ class _OpenGround:
             support = find_support(top_of(zone), zone, scenery, [])
         except RefusalError:
             return None
-        solid = support.solid
-        face_low, face_high = solid.face_bounds
-        tolerance = _SAME_HEIGHT * np.linalg.norm(solid.bounds[1] - solid.bounds[0])
-        is_level = np.abs(solid.face_bounds[..., 2] - support.spot[2]).max(axis=0) < tolerance
+        obj = support.obj
+        face_low, face_high = obj.face_bounds
+        tolerance = _SAME_HEIGHT * np.linalg.norm(obj.bounds[1] - obj.bounds[0])
+        is_level = np.abs(obj.face_bounds[..., 2] - support.spot[2]).max(axis=0) < tolerance
         if not is_level.any():
             return None
         low = face_low[is_level].min(axis=0)
         high = face_high[is_level].max(axis=0)
-        a, b, c = solid.vertices[solid.shape.mesh.faces[is_level].T]
+        a, b, c = obj.vertices[obj.shape.mesh.faces[is_level].T]
         if not np.isclose(np.abs(np.cross(b - a, c - a)[:, 2]).sum() / 2, (high - low)[:2].prod(), atol=0):
             return None  # the level faces do not fill their rectangle
-        others = np.array([other.bounds for other in scenery.all if other is not solid]).reshape(-1, 2, 3)
-        boxes = np.concatenate([solid.face_bounds.swapaxes(0, 1), others])
+        others = np.array([other.bounds for other in scenery.all if other is not obj]).reshape(-1, 2, 3)
+        boxes = np.concatenate([obj.face_bounds.swapaxes(0, 1), others])
         obstacles = boxes[boxes[:, 1, 2] > high[2] + tolerance]
-        return cls(solid.name, high[2], (*low[:2], *high[:2]), obstacles, top_of(zone)[2])
+        return cls(obj.name, high[2], (*low[:2], *high[:2]), obstacles, top_of(zone)[2])
 
-    def has_room_for(self, solid: RaycastObject) -> bool:
-        (left, front, _), (right, back, top) = solid.bounds.tolist()
+    def has_room_for(self, obj: RaycastObject) -> bool:
+        (left, front, _), (right, back, top) = obj.bounds.tolist()
         x0, y0, x1, y1 = self.rectangle
         if not (x0 <= left and right <= x1 and y0 <= front and back <= y1):
             return False
         if not len(self.obstacles):
             return True
         column_top = right, back, max(top, self.zone_top)
-        meets = (self.obstacles[:, 0] <= column_top) & (self.obstacles[:, 1] >= solid.bounds[0])
+        meets = (self.obstacles[:, 0] <= column_top) & (self.obstacles[:, 1] >= obj.bounds[0])
         return not meets.all(axis=1).any()
 
 
@@ -173,8 +173,8 @@ class Scatterer:
         self._footprints = Footprints()
         self._open_ground: dict[str, _OpenGround | None] = {}
 
-    def keep_clear_of(self, solid: RaycastObject) -> None:
-        self._footprints.add(solid.name, _outline_of_solid(solid))
+    def keep_clear_of(self, obj: RaycastObject) -> None:
+        self._footprints.add(obj.name, _object_outline(obj))
 
     def obstacles_at(self, turned: Turned, starts: Floats) -> list[str | None]:
         """What takes up the place under each of (N, 3) points."""
@@ -195,26 +195,26 @@ class Scatterer:
         return starts[is_free][: zone.attempts]
 
     def drop_onto(
-        self, turned: Turned, heap: Sequence[RaycastObject], solids: RaycastScene, rng: np.random.Generator
+        self, turned: Turned, heap: Sequence[RaycastObject], geometry: RaycastScene, rng: np.random.Generator
     ) -> tuple[RaycastObject, Ground]:
-        """Lowers the mesh, tilted, between some neighbours in the heap until it touches one of `solids`."""
-        centres = np.array([solid.bounds.mean(axis=0) for solid in heap])
+        """Lowers the mesh, tilted, between some neighbours in the heap until it touches `geometry`."""
+        centres = np.array([obj.bounds.mean(axis=0) for obj in heap])
         chosen = centres[min(rng.integers(len(heap), size=2), key=lambda index: centres[index, 2])]
         nearest = np.linalg.norm(centres - chosen, axis=1).argsort()[:_HEAP_SUPPORTS]
         x, y, _ = rng.dirichlet(np.ones(len(nearest))) @ centres[nearest]
         tilt = rotation_about(rng.choice(_DIRECTIONS), rng.uniform(-_HEAPED_TILT_DEG, _HEAPED_TILT_DEG))
         tilted = Turned(turned.name, turned.shape, tilt @ turned.rotation)
-        held = tilted.standing_at(x, y, max(solid.bounds[1, 2] for solid in heap) + turned.shape.radius)
-        ground = trace_ground(held, solids)
+        held = tilted.standing_at(x, y, max(obj.bounds[1, 2] for obj in heap) + turned.shape.radius)
+        ground = trace_ground(held, geometry)
         if ground.clearance_m is None:
             raise RefusalError("no_surface", "nothing lies under this point", held.bounds.mean(axis=0))
-        solid = held.moved(-ground.clearance_m * UP)
-        lifted = solid.moved(_CONTACT_SLACK * turned.shape.radius * UP)
-        for other in solids.near(*lifted.bounds):
+        obj = held.moved(-ground.clearance_m * UP)
+        lifted = obj.moved(_CONTACT_SLACK * turned.shape.radius * UP)
+        for other in geometry.near(*lifted.bounds):
             if lifted.intersects(other):
-                raise RefusalError("overlap", f"with {other.name}", solid.bounds.mean(axis=0))
-        self.keep_clear_of(solid)
-        return solid, replace(ground, clearance_m=0.0)
+                raise RefusalError("overlap", f"with {other.name}", obj.bounds.mean(axis=0))
+        self.keep_clear_of(obj)
+        return obj, replace(ground, clearance_m=0.0)
 
     def set_down(self, turned: Turned, start: Floats, zone: SpawnZone) -> tuple[RaycastObject, Ground | None]:
         """Puts the mesh on the surface under `start`, which has no obstacle, and takes that place.
@@ -224,55 +224,55 @@ class Scatterer:
         if zone.name not in self._open_ground:
             self._open_ground[zone.name] = _OpenGround.under(zone, self._scenery)
         if ground := self._open_ground[zone.name]:
-            solid = turned.standing_at(start[0], start[1], ground.height)
-            if ground.has_room_for(solid):
+            obj = turned.standing_at(start[0], start[1], ground.height)
+            if ground.has_room_for(obj):
                 self._footprints.add(turned.name, turned.outline + _DIRECTIONS @ start)
-                return solid, _resting_on(ground.name)
+                return obj, _resting_on(ground.name)
         return self._set_down_by_rays(turned, start, zone)
 
     def _set_down_by_rays(
         self, turned: Turned, start: Floats, zone: SpawnZone
     ) -> tuple[RaycastObject, Ground | None]:
         support = find_support(start, zone, self._scenery, [])
-        solid = turned.standing_at(*support.spot)
-        ground: Ground | None = _resting_on(support.solid.name)
-        if not _stands_on_level_ground(solid, support):
+        obj = turned.standing_at(*support.spot)
+        ground: Ground | None = _resting_on(support.obj.name)
+        if not _stands_on_level_ground(obj, support):
             ground = None
             tilted = rotation_between(UP, support.normal) @ turned.rotation
-            solid = lowered(turned.name, turned.shape, tilted, support, zone)
-            if other := self._footprints.in_the_way(_outline_of_solid(solid), np.zeros((1, 3)))[0]:
+            obj = lowered(turned.name, turned.shape, tilted, support, zone)
+            if other := self._footprints.in_the_way(_object_outline(obj), np.zeros((1, 3)))[0]:
                 raise RefusalError("overlap", f"with {other}", support.spot)
-        require_clear(solid, support, self._scenery)
-        self.keep_clear_of(solid)
-        return solid, ground
+        require_clear(obj, support, self._scenery)
+        self.keep_clear_of(obj)
+        return obj, ground
 
 
-def _outline_of_solid(solid: RaycastObject) -> Floats:
-    return outline_of(transform(solid.world_from_local, solid.shape.outer_points))
+def _object_outline(obj: RaycastObject) -> Floats:
+    return outline_of(transform(obj.world_from_local, obj.shape.outer_points))
 
 
 def _resting_on(surface: str) -> Ground:
     return Ground(hit=True, clearance_m=0.0, slope_deg=0.0, surface=surface)
 
 
-def _stands_on_level_ground(solid: RaycastObject, support: Support) -> bool:
-    """Whether the support is right under the solid's lowest point, and nowhere higher beneath the solid."""
-    low, high = solid.bounds
+def _stands_on_level_ground(obj: RaycastObject, support: Support) -> bool:
+    """Whether the support is right under the object's lowest point, and nowhere higher beneath the object."""
+    low, high = obj.bounds
     size = np.linalg.norm(high - low)
     tolerance = _LEVEL_TOLERANCE * size
-    points = transform(solid.world_from_local, solid.shape.outer_points)
+    points = transform(obj.world_from_local, obj.shape.outer_points)
     contact = points[points[:, 2].argmin()]
-    (distance,), _ = support.solid.cast(contact[None] + size / 2 * UP, -UP)
+    (distance,), _ = support.obj.cast(contact[None] + size / 2 * UP, -UP)
     if abs(distance - size / 2) > tolerance:
         return False
-    return not len(support.solid.triangles_in(low + tolerance * UP, high))
+    return not len(support.obj.triangles_in(low + tolerance * UP, high))
 
 
 @dataclass(frozen=True)
 class PlacedClutter:
     pooled: PooledClutter
     size_m: float
-    solid: RaycastObject
+    obj: RaycastObject
     entry: Clutter
 
 
@@ -292,8 +292,8 @@ def place_clutter(
             else:
                 rotation = rotation_about(UP, rng.uniform(0, 360))
             turned = Turned(f"{pooled.kind}_{index}_{number:03d}", pooled.shape, rotation * sizes_m[number])
-            if solid := _find_place(turned, zones[entry.zone], scatterer, rng):
-                yield PlacedClutter(pooled, sizes_m[number], solid, entry)
+            if obj := _find_place(turned, zones[entry.zone], scatterer, rng):
+                yield PlacedClutter(pooled, sizes_m[number], obj, entry)
 
 
 def _find_place(

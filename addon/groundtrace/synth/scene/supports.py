@@ -27,7 +27,7 @@ class RefusalError(Exception):
 
 @dataclass(frozen=True)
 class Support:
-    solid: RaycastObject
+    obj: RaycastObject
     spot: Floats
     normal: Floats
 
@@ -43,29 +43,29 @@ def points_above(zone: SpawnZone, rng: np.random.Generator, count: int) -> Float
 
 
 def find_support(
-    start: Floats, zone: SpawnZone, solids: RaycastScene, actors: list[RaycastObject]
+    start: Floats, zone: SpawnZone, geometry: RaycastScene, actors: list[RaycastObject]
 ) -> Support:
     """The first surface under `start`, if the zone allows it. One of `actors` never carries another."""
-    hit = solids.cast(start, -UP)
+    hit = geometry.cast(start, -UP)
     if hit is None or hit.distance > zone.size[2] + 2 * _ABOVE_ZONE_M:
         raise RefusalError("no_surface", "nothing lies under this point within the zone", start)
     spot = start - hit.distance * UP
-    if hit.solid in actors:
-        raise RefusalError("overlap", f"with {hit.solid.name}", spot)
-    if zone.surfaces and hit.solid.name not in zone.surfaces:
-        raise RefusalError("surface_not_allowed", hit.solid.name, spot)
-    normal = hit.solid.normals[hit.face] * np.sign(hit.solid.normals[hit.face, 2])
+    if hit.obj in actors:
+        raise RefusalError("overlap", f"with {hit.obj.name}", spot)
+    if zone.surfaces and hit.obj.name not in zone.surfaces:
+        raise RefusalError("surface_not_allowed", hit.obj.name, spot)
+    normal = hit.obj.normals[hit.face] * np.sign(hit.obj.normals[hit.face, 2])
     slope_deg = np.degrees(np.arccos(min(normal[2], 1.0)))
     if slope_deg > zone.max_slope_deg + _SLOPE_SLACK_DEG:
         raise RefusalError("slope", f"{slope_deg:.1f} degrees, above {zone.max_slope_deg:g}", spot)
-    return Support(hit.solid, spot, normal)
+    return Support(hit.obj, spot, normal)
 
 
-def holds_a_support(zone: SpawnZone, solids: RaycastScene) -> bool:
+def holds_a_support(zone: SpawnZone, geometry: RaycastScene) -> bool:
     """Whether anything can be set down in the zone. The same points are tried in every scene."""
     for start in points_above(zone, np.random.default_rng(0), _POINTS_TRIED):
         with suppress(RefusalError):
-            find_support(start, zone, solids, [])
+            find_support(start, zone, geometry, [])
             return True
     return False
 
@@ -79,16 +79,16 @@ def lowered(name: str, shape: BvhMesh, rotation: Floats, support: Support, zone:
     held = RaycastObject(
         name, shape, pose(rotation, support.spot + height * UP - rotation @ shape.mesh.centre)
     )
-    beneath = trace_ground(held, RaycastScene([support.solid]))
+    beneath = trace_ground(held, RaycastScene([support.obj]))
     if beneath.clearance_m is None or (beneath.slope_deg or 0) > zone.max_slope_deg + _SLOPE_SLACK_DEG:
-        detail = f"it would touch {support.solid.name} where that is too steep"
+        detail = f"it would touch {support.obj.name} where that is too steep"
         raise RefusalError("slope", detail, support.spot)
     return held.moved(-beneath.clearance_m * UP)
 
 
-def require_clear(solid: RaycastObject, support: Support, solids: RaycastScene) -> None:
-    """Refuses a solid whose surface crosses that of any of `solids` but its support."""
-    lifted = solid.moved(5e-4 * np.linalg.norm(solid.bounds[1] - solid.bounds[0]) * UP)
-    for other in solids.near(*solid.bounds):
-        if other is not support.solid and lifted.intersects(other):
+def require_clear(obj: RaycastObject, support: Support, geometry: RaycastScene) -> None:
+    """Refuses an object whose surface crosses any in `geometry` but that of its support."""
+    lifted = obj.moved(5e-4 * np.linalg.norm(obj.bounds[1] - obj.bounds[0]) * UP)
+    for other in geometry.near(*obj.bounds):
+        if other is not support.obj and lifted.intersects(other):
             raise RefusalError("overlap", f"with {other.name}", support.spot)

@@ -33,7 +33,7 @@ class Viewpoint:
 
 def find_viewpoint(
     plan: Plan,
-    solids: RaycastScene,
+    geometry: RaycastScene,
     targets: Sequence[RaycastObject],
     rng: np.random.Generator,
     frame_id: str,
@@ -55,13 +55,13 @@ def find_viewpoint(
             subject, eye, target = _sample_sight_line(zone, plan.camera, targets, rng)
             world_from_camera = look_at(eye, target, sample(rng, zone.roll_deg))
         eyes = [(world_from_camera @ sensor.first_from_sensor)[:3, 3] for sensor in plan.rig] or [eye]
-        if any(solids.within(place, qa.min_camera_clearance_m) for place in eyes):
+        if any(geometry.within(place, qa.min_camera_clearance_m) for place in eyes):
             rejections["too_close_to_surface"] += 1
             continue
-        if subject and _is_behind_scenery(subject, eye, solids, targets):
+        if subject and _is_behind_scenery(subject, eye, geometry, targets):
             rejections["instance_hidden"] += 1
             continue
-        seen, valid = sight_check(plan.camera, world_from_camera, solids, targets)
+        seen, valid = sight_check(plan.camera, world_from_camera, geometry, targets)
         if seen < min(qa.min_visible_targets, len(targets)):
             rejections["too_few_targets"] += 1
         elif valid < qa.min_depth_valid_percent:
@@ -115,23 +115,23 @@ def _most_central(targets: Sequence[RaycastObject], among: int, rng: np.random.G
 
 
 def _is_behind_scenery(
-    subject: RaycastObject, eye: Floats, solids: RaycastScene, targets: Sequence[RaycastObject]
+    subject: RaycastObject, eye: Floats, geometry: RaycastScene, targets: Sequence[RaycastObject]
 ) -> bool:
     """Whether anything but a target hides its centre, as a wall in front of the camera would."""
     to_centre = subject.bounds.mean(axis=0) - eye
     distance_m = np.linalg.norm(to_centre)
-    hit = solids.cast(eye, to_centre / distance_m)
-    return bool(hit and hit.solid not in targets and hit.distance < distance_m - subject.shape.radius)
+    hit = geometry.cast(eye, to_centre / distance_m)
+    return bool(hit and hit.obj not in targets and hit.distance < distance_m - subject.shape.radius)
 
 
 def sight_check(
-    camera: Camera, world_from_camera: Floats, solids: RaycastScene, targets: Sequence[RaycastObject]
+    camera: Camera, world_from_camera: Floats, geometry: RaycastScene, targets: Sequence[RaycastObject]
 ) -> tuple[int, float]:
     """How many targets the camera sees any part of, and the percentage of its image that has depth."""
     eye = world_from_camera[:3, 3]
     rotation = world_from_camera[:3, :3]
     samples = np.array([transform(target.world_from_local, target.shape.samples) for target in targets])
-    owners = np.repeat([solids.all.index(target) for target in targets], samples.shape[1] if targets else 0)
+    owners = np.repeat([geometry.all.index(target) for target in targets], samples.shape[1] if targets else 0)
     to_samples = samples.reshape(-1, 3) - eye
     in_camera = to_samples @ rotation
     pixels = camera.project(in_camera)
@@ -139,7 +139,7 @@ def sight_check(
     is_inside &= in_camera[:, 2] > 0
 
     grid = _grid_rays(camera) @ rotation.T
-    _, hit = solids.cast_from(eye, np.concatenate([grid, to_samples[is_inside]]))
+    _, hit = geometry.cast_from(eye, np.concatenate([grid, to_samples[is_inside]]))
     seen = hit[len(grid) :][hit[len(grid) :] == owners[is_inside]]
     return len(np.unique(seen)), round(100 * float(np.mean(hit[: len(grid)] >= 0)), 2)
 

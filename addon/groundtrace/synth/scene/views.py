@@ -60,14 +60,14 @@ class CameraPlacement:
 
 
 def _actor(
-    index: int, solid: RaycastObject, model: LoadedModel, file: str, spawn: str, ground: Ground
+    index: int, obj: RaycastObject, model: LoadedModel, file: str, spawn: str, ground: Ground
 ) -> Actor:
     return Actor(
-        name=solid.name,
+        name=obj.name,
         label=model.source.label,
         label_id=model.source.label_id,
-        pos=point_to_dump(solid.world_from_local[:3, 3]),
-        world_from_model=to_dump(solid.world_from_local),
+        pos=point_to_dump(obj.world_from_local[:3, 3]),
+        world_from_model=to_dump(obj.world_from_local),
         color=identity_color(index),
         model=file,
         spawn=spawn,
@@ -80,17 +80,17 @@ class StillViews:
 
     def __init__(self, plan: Plan, population: Population, files: ModelFiles) -> None:
         self._plan = plan
-        self._solids = population.solids
-        self._targets = [actor.solid for actor in population.actors if actor.model.source.label is not None]
+        self._geometry = population.geometry
+        self._targets = [actor.obj for actor in population.actors if actor.model.source.label is not None]
         self._actors = [
-            _actor(index, actor.solid, actor.model, files[actor.model], actor.candidate.id, actor.ground)
+            _actor(index, actor.obj, actor.model, files[actor.model], actor.candidate.id, actor.ground)
             for index, actor in enumerate(population.actors)
         ]
 
     def place_camera(self, index: int, frame_id: str, rng: np.random.Generator) -> CameraPlacement:
         """The sensors of one view get equal `rng`s, and so find the same viewpoint."""
         plan = self._plan
-        found = find_viewpoint(plan, self._solids, self._targets, rng, frame_id)
+        found = find_viewpoint(plan, self._geometry, self._targets, rng, frame_id)
         first = CameraPlacement(
             plan.camera, found.world_from_camera, found.zone, CAMERA_POLICY, found.validation, self._actors
         )
@@ -102,7 +102,7 @@ class StillViews:
         world_from_camera = found.world_from_camera @ sensor.first_from_sensor
         validation = found.validation
         if place:
-            seen, valid = sight_check(sensor.camera, world_from_camera, self._solids, self._targets)
+            seen, valid = sight_check(sensor.camera, world_from_camera, self._geometry, self._targets)
             validation = replace_fields(validation, visible_targets=seen, depth_valid_percent=valid)
         return replace(
             first,
@@ -205,12 +205,12 @@ class ClipViews(StillViews):
         self._moment: tuple[int, RaycastObject, Actor] | None = None
 
     def target_at(self, time: int) -> SceneObject:
-        solid, _ = self._go_to(time)
+        obj, _ = self._go_to(time)
         target = self._target
         key = f"{target.model.key}/{time}" if target.deforms else target.model.key
         identity = len(self._actors) + 1
         return SceneObject(
-            solid.name, key, solid.shape.mesh, self._poses[time], identity, "actor", target.animation
+            obj.name, key, obj.shape.mesh, self._poses[time], identity, "actor", target.animation
         )
 
     def _go_to(self, time: int) -> tuple[RaycastObject, Actor]:
@@ -219,26 +219,24 @@ class ClipViews(StillViews):
             shape = target.model.shape
             if target.deforms:
                 shape = BvhMesh(Mesh(self._vertices[time].astype(float), target.surface.faces))
-            solid = RaycastObject(str(self.candidate.actor), shape, self._poses[time])
-            ground = trace_ground(solid, self._solids)
-            actor = _actor(
-                len(self._actors), solid, target.model, self._model_file, self.candidate.id, ground
-            )
+            obj = RaycastObject(str(self.candidate.actor), shape, self._poses[time])
+            ground = trace_ground(obj, self._geometry)
+            actor = _actor(len(self._actors), obj, target.model, self._model_file, self.candidate.id, ground)
             actor.deforming = target.deforms
-            self._moment = time, solid, actor
+            self._moment = time, obj, actor
         return self._moment[1:]
 
     def place_camera(self, index: int, frame_id: str, rng: np.random.Generator) -> CameraPlacement:
         time, number = divmod(index, len(self._clip.views))
         view = self._clip.views[number]
-        solid, actor = self._go_to(time)
+        obj, actor = self._go_to(time)
         centre = transform(self._poses[time], self._target.model.mesh.centre)
         world_from_camera = _camera_pose(view, time / max(len(self._poses) - 1, 1), centre)
         camera = self._plan.camera
         if view.fov_deg:
             camera = Camera.from_fov(view.fov_deg, camera.width, camera.height)
-        solids = RaycastScene([*self._solids.all, solid])
-        seen, valid = sight_check(camera, world_from_camera, solids, [*self._targets, solid])
+        geometry = RaycastScene([*self._geometry.all, obj])
+        seen, valid = sight_check(camera, world_from_camera, geometry, [*self._targets, obj])
         return CameraPlacement(
             camera,
             world_from_camera,

@@ -1,1 +1,1 @@
-"""`check`: one module for each kind of thing that can be checked."""
+"""`check`: one module for each kind of data that can be checked."""

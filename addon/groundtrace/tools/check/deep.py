@@ -12,11 +12,11 @@ from ...core.mask import Mask
 from ...core.messages import count
 from ...core.poses import Floats
 from ...datasets.bop.dataset import SceneSource
+from ...datasets.bop.edit_history import last_logged
+from ...datasets.bop.image_entries import StoredImage
 from ...datasets.bop.image_files import read_mask_values
 from ...datasets.bop.layout import Stream
 from ...datasets.bop.scene import DepthFile, Scene
-from ...datasets.bop.scene_log import last_logged
-from ...datasets.bop.stored_image import StoredImage
 from ...datasets.image import Image
 from ...datasets.pose_check import fit_instances, surfaces_of
 from ...io.images import require_decodable

@@ -13,8 +13,8 @@ from ...core.mask import EMPTY, Mask
 from ...core.poses import Floats, angle_between_deg, pose
 from ...datasets.bop.coco import Annotation, coco_box
 from ...datasets.bop.gt_info import INFO_KEYS
+from ...datasets.bop.image_entries import StoredImage, annotations_by_index
 from ...datasets.bop.scene import DepthFile
-from ...datasets.bop.stored_image import StoredImage, annotations_by_index
 from ...datasets.image import Image
 from ...io.files import file_sha256
 from ...io.images import read_channel, read_rgb

@@ -15,12 +15,12 @@ from ...core.errors import InputError
 from ...core.messages import flag
 from ...core.poses import METRES_PER, pose
 from ...datasets.bop.dataset import Source
+from ...datasets.bop.edit_history import last_logged
+from ...datasets.bop.image_entries import StoredImage, read_coco
 from ...datasets.bop.image_files import read_mask
 from ...datasets.bop.layout import BopLayout, Stream, find_dataset
 from ...datasets.bop.models import Models, find_models
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.scene_log import last_logged
-from ...datasets.bop.stored_image import StoredImage, read_coco
 from ...datasets.dataset import sampled_image_px
 from ...io.files import require_new_folder, write_whole
 from ...io.images import encode_png, image_size, read_rgb

@@ -8,8 +8,8 @@ import numpy as np
 from ...core.camera import Camera
 from ...core.errors import InputError
 from ...datasets.bop.gt_info import Rows
+from ...datasets.bop.image_entries import read_coco
 from ...datasets.bop.scene import Scene
-from ...datasets.bop.stored_image import read_coco
 from ...io.images import image_size
 
 _USUAL_SCALES = (1 / 8, 1 / 4, 1 / 3, 2 / 5, 1 / 2, 2 / 3, 3 / 4, 4 / 5, 5 / 4, 4 / 3, 3 / 2, 2, 3, 4)

@@ -15,7 +15,7 @@ from ...core.messages import command, flag
 from ...core.poses import Floats
 from ...datasets.bop.coco import Annotation, coco_box
 from ...datasets.bop.gt_info import Rows, edges_of
-from ...datasets.bop.stored_image import StoredImage
+from ...datasets.bop.image_entries import StoredImage
 from .projections import Projection, mask_misfit
 
 Assignment = dict[int, int]

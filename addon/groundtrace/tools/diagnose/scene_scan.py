@@ -14,8 +14,8 @@ from ...core.poses import METRES_PER, Bools, Floats
 from ...datasets.bop.coco import Annotation
 from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.gt_info import Rows
+from ...datasets.bop.image_entries import StoredImage, annotations_by_index, read_coco
 from ...datasets.bop.scene import Poses
-from ...datasets.bop.stored_image import StoredImage, annotations_by_index, read_coco
 from .label_matching import LabelEvidence, LabelMatch, UnsettledError, close_counts, match_labels
 from .projections import Projections, boxes_contain
 

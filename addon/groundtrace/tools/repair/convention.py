@@ -25,8 +25,8 @@ from ...verification import tolerances as tol
 from ...verification.pose_scores import PoseScores
 from ..diagnose.causes import find_cause
 from ..diagnose.corrections import POSE_CONVENTIONS, Correction
-from ..diagnose.flagged_images import FlaggedImages
 from ..diagnose.image_size import contradicts_root_camera
+from ..diagnose.per_image_causes import FlaggedImages
 from ..diagnose.pose_scorers import DepthScorer, PoseScorer, PoseScorers
 from ..options import Convention
 

@@ -11,16 +11,16 @@ from ...core.messages import count
 from ...datasets.bop.coco import Coco, Segment
 from ...datasets.bop.dataset import SceneSource, Source
 from ...datasets.bop.distortion import lens_entries
+from ...datasets.bop.edit_history import last_logged
 from ...datasets.bop.layout import MaskFolder, Stream
 from ...datasets.bop.scene import DepthFile, Scene
 from ...datasets.bop.scene_json import entry_text
-from ...datasets.bop.scene_log import last_logged
 from ...datasets.bop.writer import ImageEntries, KeptAnnotation, write_scene
 from ...io.files import file_sha256
 from ...jobs.journal import Change
 from ..diagnose.causes import require_no_cause
-from ..diagnose.flagged_images import FlaggedImages
 from ..diagnose.label_matching import UnsettledError
+from ..diagnose.per_image_causes import FlaggedImages
 from ..diagnose.scene_scan import JsonCheck, SceneScan
 from ..options import RepairOptions
 from .image_plan import ImagePlan, Planner

@@ -30,7 +30,7 @@ from .dataset import (
     instance_statistics,
     stored_boxes,
 )
-from .fault_marks import FaultMarker, FaultMarks
+from .fault_regions import FaultMarker, FaultMarks
 from .statistics import DatasetFigures
 
 # A picture takes up to 130 kB, so these keep the page under 25 MB however large the dataset is.

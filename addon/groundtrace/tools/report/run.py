@@ -16,11 +16,11 @@ from ..check.tracks import find_samples
 from ..findings import CheckResult
 from ..options import CheckOptions
 from . import page
-from .clips import played_clips
 from .commands import Commands
 from .dataset import ReportedDataset
 from .gallery import group_findings, make_pictures, order_pictures
 from .statistics import count_instances
+from .track_playback import played_clips
 
 
 def report(

@@ -43,10 +43,10 @@ def _fault(scene: Scene, view: View, passes: RenderPasses) -> str | None:
 
     dressed = zip(scene.objects_in(view), view.look.materials, strict=True)
     actors = [(obj, material) for obj, material in dressed if obj.identity]
-    solids = RaycastScene(
+    geometry = RaycastScene(
         RaycastObject(obj.name, _shape_of(obj.mesh), obj.world_from_model) for obj, _ in actors
     )
-    labelled_m, owners = solids.cast_from(view.world_from_camera[:3, 3], rays)
+    labelled_m, owners = geometry.cast_from(view.world_from_camera[:3, 3], rays)
     labelled = np.array([*(obj.identity for obj, _ in actors), 0])[owners]
     has_holes = np.array([*(_has_cut_outs(obj.mesh, material) for obj, material in actors), False])[owners]
 
