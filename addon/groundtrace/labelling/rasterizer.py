@@ -256,7 +256,7 @@ def _pack(footprints: Sequence[Box]) -> Iterator[list[_Slot]]:
             x = y = row_top = 0
         page.append(_Slot(index, box, Box(x, y, x + width, y + height)))
         x += width
-        row_top = max(shelf_top, y + height)
+        row_top = max(row_top, y + height)
     if page:
         yield page
 

@@ -40,7 +40,7 @@ class PassAgreement:
     """The masks that a renderer's object index gives, and the instances whose models do not fit them."""
 
     masks: list[InstanceMasks]
-    astray_px: dict[int, int]
+    misplaced_px: dict[int, int]
     """By instance: the pixels at which the render shows it outside its model."""
     missing_px: dict[int, int]
     """By instance: the pixels at which the render sees past its model."""
@@ -118,13 +118,13 @@ def agree_with_passes(
             with np.errstate(divide="ignore", invalid="ignore"):
                 model_m = _EXACT.near_m / silhouette.inverse_depth
                 behind_m = passes.depth_m[silhouette.box.within(camera.image)] - model_m
-            tolerance_m = tol.ASTRAY_SHARE_OF_DIAGONAL * instances[index].mesh_m.diagonal
-            allowed_px = _flipped_px(silhouette.box) + tol.ASTRAY_SHARE_OF_PIXELS * visible_mask.count
+            tolerance_m = tol.MISPLACED_SHARE_OF_DIAGONAL * instances[index].mesh_m.diagonal
+            allowed_px = _flipped_px(silhouette.box) + tol.MISPLACED_SHARE_OF_PIXELS * visible_mask.count
             seen_past = comparison.seen_past
-            astray_px = np.count_nonzero(visible & ~comparison.agrees & (behind_m < -tolerance_m))
+            misplaced_px = np.count_nonzero(visible & ~comparison.agrees & (behind_m < -tolerance_m))
             missing_px = np.count_nonzero(seen_past & (~visible | (behind_m > tolerance_m)))
-            if astray_px > allowed_px:
-                agreement.astray_px[index] = int(astray_px)
+            if misplaced_px > allowed_px:
+                agreement.misplaced_px[index] = int(misplaced_px)
             if missing_px > allowed_px:
                 agreement.missing_px[index] = int(missing_px)
             else:  # the renderer decides the few pixels of the outline
@@ -244,7 +244,7 @@ def _settle_shared_indices(
             identity[here][fits] = value
             unsettled[here] &= ~fits
         if candidates and 0 not in identities:
-            # No scenery has this index, so what is left is a flipped pixel beside its owner, or astray.
+            # No scenery has this index, so what is left is a flipped pixel beside its owner, or misplaced.
             left = _places(unsettled)
             around = _around(identity, left, _SIDES_AND_CORNERS)
             beside = np.where(np.isin(around, candidates), around, 0).max(axis=0)

@@ -137,7 +137,7 @@ class Verifier:
         self, frame: CapturedFrame, passes: RenderPasses, agreement: PassAgreement
     ) -> None:
         for index, posed in enumerate(frame.targets):
-            wrong_px = agreement.astray_px.get(index, 0)
+            wrong_px = agreement.misplaced_px.get(index, 0)
             if Effect.DISPLACEMENT in posed.effects:
                 wrong_px += agreement.missing_px.get(index, 0)
             name = self._targets[index].name

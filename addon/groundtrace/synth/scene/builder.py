@@ -20,7 +20,7 @@ from .asset_pools import AssetPools
 from .lighting import Record, bundled_hdris, sample_light, sample_world
 from .materials import sample_background, sample_clutter_materials, sample_instance_material, sample_surface
 from .models import LoadedModel
-from .placement import BinError, Population, colliders_of, populate, tally
+from .placement import BinError, Population, colliders_of, format_counts, populate
 from .props import PropMaker, Scenery
 from .raycast import BvhMesh, RaycastObject, RaycastScene
 from .rng import pick, stream
@@ -198,9 +198,9 @@ class SceneBuilder:
         record: Record = {"scene_version": SCENE_VERSION, "placement_attempts": attempts}
         for identity, actor in enumerate(population.actors, start=1):
             model = actor.model
-            obj = actor.obj
+            world_from_model = actor.obj.world_from_local
             objects.append(
-                SceneObject(obj.name, model.key, model.mesh, obj.world_from_local, identity, "actor")
+                SceneObject(actor.obj.name, model.key, model.mesh, world_from_model, identity, "actor")
             )
 
         clutter = []
@@ -211,10 +211,12 @@ class SceneBuilder:
             )
             record["clutter"] = len(clutter)
         for placed in clutter:
-            obj = placed.obj
-            scenery.append(Scenery(obj))
+            item = placed.obj
+            scenery.append(Scenery(item))
             objects.append(
-                SceneObject(obj.name, placed.pooled.key, obj.shape.mesh, obj.world_from_local, 0, "clutter")
+                SceneObject(
+                    item.name, placed.pooled.key, item.shape.mesh, item.world_from_local, 0, "clutter"
+                )
             )
         return _Layout(number, plan, population, clutter, scenery, objects, record)
 
@@ -327,7 +329,7 @@ def _problem_with(population: Population, plan: Plan) -> str | None:
     if len(actors) < qa.min_placed_fraction * population.requested or targets < least_targets:
         problem = f"{len(actors)} of {population.requested} instances were placed, {targets} of them labelled"
         refusals = Counter(candidate.reason for candidate in population.candidates if candidate.reason)
-        return f"{problem} (refused: {tally(refusals)})" if refusals else problem
+        return f"{problem} (refused: {format_counts(refusals)})" if refusals else problem
     should_rest = [actor for actor in actors if actor.group.zone.placement != "free"]
     loose = sum(actor.ground.state(qa.resting_clearance_m) != "resting" for actor in should_rest)
     if loose > qa.max_floating_fraction * len(actors):

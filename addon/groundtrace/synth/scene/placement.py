@@ -241,7 +241,7 @@ def _fill_bin(
     pour(parts, into, zone.attempts, resting_clearance_m, rng)
     placed = sum(part.obj is not None for part in parts)
     if placed < len(parts) and zone.when_full == "error":
-        reasons = tally(Counter(part.refusals[-1].reason for part in parts if not part.obj))
+        reasons = format_counts(Counter(part.refusals[-1].reason for part in parts if not part.obj))
         raise BinError(
             f"`{obj.name}` is too small: {placed} of {len(parts)} parts found room (the rest: {reasons})",
             "Lower the counts, use a larger bin, or set the zone's `when_full: warn`",
@@ -369,5 +369,5 @@ def _raise(actor: Spawned, height_m: float, population: Population) -> None:
         actor.candidate.pos = point_to_dump(raised.world_from_local[:3, 3])
 
 
-def tally(reasons: Counter[str]) -> str:
+def format_counts(reasons: Counter[str]) -> str:
     return ", ".join(f"{reason} {count}" for reason, count in reasons.most_common())

@@ -16,7 +16,7 @@ from ...datasets.dump.records import ViewpointValidation
 from ..recipe.cameras import fixed_pose
 from ..recipe.plan import Plan
 from ..recipe.schema import CameraZone, bounds
-from .placement import tally
+from .placement import format_counts
 from .raycast import RaycastObject, RaycastScene
 from .rng import direction, in_box, log_uniform, sample
 
@@ -78,7 +78,8 @@ def find_viewpoint(
     raise InputError(
         plan.source,
         "camera.zones:"
-        f" no viewpoint was found for {frame_id} in {qa.viewpoint_attempts} attempts ({tally(rejections)})",
+        f" no viewpoint was found for {frame_id} in {qa.viewpoint_attempts} attempts"
+        f" ({format_counts(rejections)})",
         "Aim the camera zones at the spawn zones, or relax the limits under qa",
     )
 

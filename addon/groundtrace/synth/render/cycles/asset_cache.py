@@ -19,7 +19,7 @@ class _KeptMesh:
     mesh: Mesh
     bare: Any = None
     """Blender's mesh without shaders, to make copies of."""
-    dressed: dict[ShaderKind, Any] = field(default_factory=dict)
+    by_shader: dict[ShaderKind, Any] = field(default_factory=dict)
     """Cycles shares a mesh among objects only if the materials belong to the mesh: one copy for each kind."""
 
 
@@ -46,13 +46,13 @@ class AssetCache:
     def shared_mesh(
         self, mesh_key: str, material: Material, kind: ShaderKind, in_use: Collection[tuple[str, ShaderKind]]
     ) -> Any:
-        """Blender's mesh with shaders of this kind. A copy whose kind is not `in_use` is dressed anew."""
-        dressed = self._meshes[mesh_key].dressed
-        if kind not in dressed:
-            spare = next((other for other in dressed if (mesh_key, other) not in in_use), None)
-            dressed[kind] = self.new_mesh(mesh_key) if spare is None else dressed.pop(spare)
-            self.dress(dressed[kind], mesh_key, material, kind)
-        return dressed[kind]
+        """Blender's mesh with shaders of this kind. A copy whose kind is not `in_use` gets new shaders."""
+        by_shader = self._meshes[mesh_key].by_shader
+        if kind not in by_shader:
+            spare = next((other for other in by_shader if (mesh_key, other) not in in_use), None)
+            by_shader[kind] = self.new_mesh(mesh_key) if spare is None else by_shader.pop(spare)
+            self.assign_material(by_shader[kind], mesh_key, material, kind)
+        return by_shader[kind]
 
     def new_mesh(self, mesh_key: str) -> Any:
         kept = self._meshes[mesh_key]
@@ -60,7 +60,7 @@ class AssetCache:
             kept.bare = to_blender("mesh", kept.mesh)
         return kept.bare.copy()
 
-    def dress(self, data: Any, mesh_key: str, material: Material, kind: ShaderKind) -> None:
+    def assign_material(self, data: Any, mesh_key: str, material: Material, kind: ShaderKind) -> None:
         mesh = self._meshes[mesh_key].mesh
         has_colors = mesh.colors is not None
         is_plain = not mesh.materials and mesh.texture is None  # all such meshes share their shaders

@@ -41,8 +41,8 @@ def _fault(scene: Scene, view: View, passes: RenderPasses) -> str | None:
     pixels = np.stack(np.meshgrid(np.arange(0, width, step), np.arange(0, height, step)), axis=-1)
     rays = camera.rays(pixels.reshape(-1, 2).astype(float)) @ view.world_from_camera[:3, :3].T
 
-    dressed = zip(scene.objects_in(view), view.look.materials, strict=True)
-    actors = [(obj, material) for obj, material in dressed if obj.identity]
+    with_materials = zip(scene.objects_in(view), view.look.materials, strict=True)
+    actors = [(obj, material) for obj, material in with_materials if obj.identity]
     geometry = RaycastScene(
         RaycastObject(obj.name, _shape_of(obj.mesh), obj.world_from_model) for obj, _ in actors
     )

@@ -76,7 +76,7 @@ class Stage:
             self._open_scene(request.scene, request.forget_assets)
         if request.is_new_look:
             self._assets.receive_textures(view.look)
-            self._dress(view.look)
+            self._assign_materials(view.look)
             self._set_lighting(view.look)
         if request.scene and self._hook:
             instances = [staged for index, staged in self._objects.items() if index not in view.moved]
@@ -108,7 +108,7 @@ class Stage:
                 self._assets.receive_mesh(source)
                 self._objects[index] = StagedObject(source)
 
-    def _dress(self, look: Look) -> None:
+    def _assign_materials(self, look: Look) -> None:
         present = {index: staged for index, staged in self._objects.items() if not staged.is_removed}
         kinds = {
             index: ShaderKind.of(staged.source, look.materials[index]) for index, staged in present.items()
@@ -117,7 +117,7 @@ class Stage:
         for index, staged in present.items():
             material = look.materials[index]
             if self._hook:
-                self._dress_apart(staged, material, kinds[index])
+                self._assign_own_material(staged, material, kinds[index])
             elif kinds[index] != staged.kind:
                 data = self._assets.shared_mesh(staged.source.mesh_key, material, kinds[index], in_use)
                 staged.obj = staged.obj or self._add(staged.source, data)
@@ -135,13 +135,13 @@ class Stage:
     def _has_foreign_materials(self) -> bool:
         return bool(self._hook or self._settings.scenery_file or self.target)
 
-    def _dress_apart(self, staged: StagedObject, material: Material, kind: ShaderKind) -> None:
+    def _assign_own_material(self, staged: StagedObject, material: Material, kind: ShaderKind) -> None:
         """A hook gets objects with meshes of their own, and instances and props with their own materials."""
         source = staged.source
         staged.obj = staged.obj or self._add(source, self._assets.new_mesh(source.mesh_key))
         if source.role == "prop" or (kind != staged.kind and not staged.keeps_materials):
             data = staged.obj.data
-            self._assets.dress(data, source.mesh_key, material, kind)
+            self._assets.assign_material(data, source.mesh_key, material, kind)
             for slot, shared in enumerate(data.materials if source.role != "clutter" else ()):
                 data.materials[slot] = shared and shared.copy()
 
