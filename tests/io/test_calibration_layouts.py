@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from groundtrace.core.errors import InputError
+from groundtrace.core.lens import Lens
 from groundtrace.io.calibration import CalibrationFile
 from support.model_files import put
 
@@ -16,6 +17,7 @@ K = np.array([[910.5, 0, 645.25], [0, 908.75, 351.5], [0, 0, 1]])
 D = [-0.05, 0.06, 0.0002, -0.0004, -0.02]
 PINHOLE = {"fx": 910.5, "fy": 908.75, "cx": 645.25, "cy": 351.5}
 NAMED = dict(zip(("k1", "k2", "p1", "p2", "k3"), D, strict=True))
+FISHEYE = {"k1": -0.01, "k2": 0.04, "k3": -0.03, "k4": 0.007}
 WIDTH_HEIGHT = {"width": 1280, "height": 720}
 REALSENSE = WIDTH_HEIGHT | {"fx": 910.5, "fy": 908.75, "ppx": 645.25, "ppy": 351.5, "coeffs": D}
 KALIBR = {
@@ -125,6 +127,28 @@ def test_a_kalibr_pair_has_a_size_and_a_lens_for_each_side(tmp_path):
     assert file.second_from_first() == pytest.approx(second_from_first)
 
 
+@pytest.mark.parametrize(
+    "flag", [{"fisheye": True}, {"is_fisheye": "true"}, {"fisheye_model": 1}, {"camera_type": "Fisheye"}]
+)
+def test_a_flag_makes_the_lens_a_fisheye(tmp_path, flag):
+    file = CalibrationFile.read(put(tmp_path / "c.json", json.dumps(PINHOLE | FISHEYE | flag)))
+    assert file.camera(SIZE).lens == Lens(tuple(FISHEYE.values()), is_fisheye=True)
+
+
+@pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
+@pytest.mark.parametrize(
+    "content",
+    [
+        REALSENSE | {"depth_scale": 0.00025},
+        {"intrinsics": REALSENSE, "depthScale": 0.00025},
+        WIDTH_HEIGHT | {"intrinsic_matrix": K.T.ravel().tolist(), "depth_scale": 4000},  # Open3D
+        WIDTH_HEIGHT | PINHOLE | {"depth_scale": 0.25},  # BOP
+    ],
+)
+def test_a_depth_scale_is_in_the_unit_of_its_layout(tmp_path, content, dump):
+    assert CalibrationFile.read(put(tmp_path / "camera", dump(content))).depth_scale_mm == 0.25
+
+
 def test_skew_by_name_is_used(tmp_path):
     file = CalibrationFile.read(put(tmp_path / "c.json", json.dumps(PINHOLE | {"skew": 1.5})))
     assert file.camera(SIZE).K[0, 1] == 1.5
@@ -135,6 +159,9 @@ def test_skew_by_name_is_used(tmp_path):
     [
         (PINHOLE | {"radial": [-0.1, 0.02]}, "`radial` may be"),
         (PINHOLE | NAMED | {"xi": 0.8}, "`xi` may be"),
+        (PINHOLE | FISHEYE, "`k4` without k5 and k6"),
+        (PINHOLE | {"lens_model": "double_sphere"}, "lens model double_sphere"),
+        (PINHOLE | {"projection_parameters": {"k2": 0.1}}, "`projectionparameters` may be"),
         (PINHOLE | {"optics": {"barrel": "1e-2"}}, "`optics` may be"),
         (PINHOLE | {"dist": D, "k1": 0.3}, "`k1` differs"),
         (PINHOLE | {"K": (K * [[2], [2], [1]]).tolist()}, "differs"),

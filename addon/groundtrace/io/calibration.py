@@ -29,7 +29,12 @@ _SIZE_KEYS = (
     *(("imagesize",), ("cameraresolution",), ("resolution",)),
 )
 _MODEL_KEYS = ("distortionmodel", "distmodel")
-_SWITCHED_OFF = ("none", "null", "no", "off", "false")
+_FISHEYE_FLAGS = ("fisheyemodel", "fisheye", "isfisheye")
+_SWITCHED_OFF = ("none", "null", "no", "off", "false", "0", "0.", "0.0")
+_OTHER_PROJECTION = re.compile(
+    r"equirect\w*|spherical|omni\w*|mei|scaramuzza|e?ucm|ds|double.?sphere|division|fov|f.?theta|\w*fisheye\w*",
+    re.I,
+)
 _PLACE_IN_MATRIX = {"fx": 0, "skew": 1, "cx": 2, "fy": 4, "cy": 5}
 _FISHEYE_COEFFICIENTS = ("k1", "k2", "k3", "k4")
 _SAME_NUMBER = 1e-3  # where a file gives a number twice, one may be rounded
@@ -40,7 +45,7 @@ _HARMLESS = re.compile(
     r"|board|square|marker|pattern|grid|points|corners|frame|views|count|^n(r|um)|flags|^fix|aspectratio"
     r"|^depth|fps|exposure|gain$|temperature|format|stream|firmware|baseline|fov|metricradius|^(binning.|roi)$"
     r"|extrinsic|rotation|translation|pose|[rt]vecs?$|^t(cam|cn)|^cam[rt]|w2c|overlaps|essential|fundamental"
-    r"|^rectif|^projection|^new|optimal|mm$|pixelsize|sensor(size|width|height)|^(fisheye|device)?model$"
+    r"|^rectif|^projection(?!param)|^new|optimal|mm$|pixelsize|sensor(size|width|height)|^(device)?model$"
 )
 _STEREO_MATRIX = re.compile(r"[rtpefq]|[rp](1|2|l|r|left|right)")
 
@@ -100,6 +105,14 @@ class CalibrationFile:
             if len(sizes) > 1:
                 raise ValueError("it gives two different image sizes")
         return next(iter(sizes), None)
+
+    @property
+    def depth_scale_mm(self) -> float | None:
+        """The millimetres in one unit of the depth images, if the file says."""
+        if "depthscale" not in self.cameras[0]:
+            return None
+        with _refusing(self.path):
+            return float(numbers_of(self.cameras[0], "depthscale", 1)[0])
 
     def camera(self, size: tuple[int, int], model: str | None = None) -> Camera:
         """The camera, for images of the size that it was calibrated at.
@@ -215,14 +228,15 @@ def _take_matrix(values: Keys) -> Floats:
 
 
 def _lens_model(values: Keys) -> Any:
-    if "fisheyemodel" in values:
-        return "fisheye" if numbers_of(values, "fisheyemodel", 1)[0] else "plumb_bob"
+    for key in _FISHEYE_FLAGS:
+        if key in values and not isinstance(values[key], dict):
+            return "plumb_bob" if str(values.pop(key)).lower() in _SWITCHED_OFF else "fisheye"
     for key in _MODEL_KEYS:
         if key in values:
             return values[key]
-    # A key such as `camera_model` may also name a product, so only a fisheye's name counts there.
-    models = (value for key, value in values.items() if key.endswith("model"))
-    return next(filter(is_fisheye_model, models), None)
+    # A key such as `camera_model` may also name a product, so only a known projection's name counts there.
+    names = (str(values[key]) for key in values if key.endswith(("model", "type", "lens", "projection")))
+    return next((name for name in names if is_fisheye_model(name) or _OTHER_PROJECTION.fullmatch(name)), None)
 
 
 def _take_coefficients(values: Keys, is_fisheye: bool) -> list[float]:
@@ -235,6 +249,10 @@ def _take_coefficients(values: Keys, is_fisheye: bool) -> list[float]:
             listed = dict(zip(names, coefficients, strict=False))
             _take_repeats(values, {name: listed.get(name, 0.0) for name in named})
             return coefficients
+    if not is_fisheye and any(_numbers_in(values.get("k4"))) and not {"k5", "k6"} <= set(named):
+        raise ValueError(
+            "`k4` without k5 and k6 is not OpenCV's; for a fisheye, add `distortion_model: fisheye`"
+        )
     return [_take(values, name, 1)[0] if name in named else 0.0 for name in names]
 
 

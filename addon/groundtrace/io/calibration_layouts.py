@@ -1,6 +1,7 @@
 """The layouts in which cameras' makers and calibration tools write their files.
 
 Each is turned into one flat mapping for each camera, whose keys are in lower case and without underscores.
+Its `depthscale` is in millimetres, as BOP's is.
 """
 
 import io
@@ -193,6 +194,8 @@ def _realsense(values: Keys) -> list[Keys]:
         if difference_px > _REALSENSE_SLACK_PX:
             raise ValueError(f"its lens model {model} is up to {difference_px:.1f} pixels from OpenCV's")
         model = "brown_conrady"
+    if "depthscale" in camera:  # in metres, and widened from a float32
+        camera["depthscale"] = float(f"{1000 * numbers_of(camera, 'depthscale', 1)[0]:.6g}")
     return [camera | {"distortionmodel": model}]
 
 
@@ -203,7 +206,10 @@ def _realsense_table(_: Keys) -> list[Keys]:
 def _open3d(values: Keys) -> list[Keys]:
     """It lists the matrix column by column. Other programs list the same key row by row."""
     matrix = numbers_of(values, "intrinsicmatrix", 9).reshape(3, 3)
-    return [values | {"intrinsicmatrix": (matrix.T if matrix[2, 0] else matrix).tolist()}]
+    camera = values | {"intrinsicmatrix": (matrix.T if matrix[2, 0] else matrix).tolist()}
+    if "depthscale" in values and (units_per_metre := numbers_of(values, "depthscale", 1)[0]):
+        camera["depthscale"] = float(f"{1000 / units_per_metre:.6g}")  # its recorder writes 999.99994
+    return [camera]
 
 
 def _opencv_pair(values: Keys) -> list[Keys]:

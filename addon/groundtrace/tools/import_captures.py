@@ -24,7 +24,7 @@ from ..datasets.bop.results_csv import read_results_csv
 from ..datasets.bop.scene import Scene, camera_entry, root_camera
 from ..datasets.bop.writer import ImageEntries, write_scene
 from ..datasets.splits import mark_as_own
-from ..io.calibration import CalibrationFile, read_keys
+from ..io.calibration import CalibrationFile
 from ..io.files import list_names, rename, require_new_folder, write_json
 from ..io.images import (
     PHOTO_SUFFIXES,
@@ -245,11 +245,7 @@ def _write_models(
 def _settings(
     calibration: CalibrationFile, camera: Camera, largest_m: float, options: ImportOptions
 ) -> _ImageSettings:
-    keys = read_keys(calibration.path, "Give the camera's calibration")
-    scale_mm = options.depth_scale_mm
-    stated = keys.get("depth_scale")
-    if not scale_mm and "fx" in keys and isinstance(stated, int | float) and stated > 0:
-        scale_mm = 1000 * stated if "ppx" in keys else stated  # RealSense gives metres, and BOP millimetres
+    scale_mm = options.depth_scale_mm or calibration.depth_scale_mm
     diameters = _FARTHEST_IF_GIVEN if options.depth_scale_mm else _FARTHEST_IF_ASSUMED
     return _ImageSettings(camera, scale_mm or 1.0, min(diameters * largest_m, _PLAUSIBLE_DEPTH_M[1]), options)
 
