@@ -14,7 +14,8 @@ import pytest
 import trimesh
 
 from groundtrace.core.errors import InputError
-from groundtrace.datasets.dump.writer import write_capture
+from groundtrace.core.mesh import Mesh
+from groundtrace.datasets.dump.writer import write_capture, write_model
 from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.synth.recipe.plan import Overrides, make_plan
 from groundtrace.synth.runs import resume
@@ -186,6 +187,36 @@ def test_a_run_is_not_continued_after_a_linked_file_has_changed(tmp_path, change
 
     put(tmp_path / changed, (tmp_path / changed).read_bytes() + b"\0\0\0\0")
     with pytest.raises(InputError, match="the files have changed"):
+        resume.claim(folder, plan)
+
+
+def begun_by_another_reader(tmp_path, monkeypatch, read_box):
+    """A run of a box far from its origin, which an earlier release read as `read_box`. Also today's plan."""
+    put(tmp_path / "box.ply", ply(BOX + 500))
+    half_turn = "{axis: [0, 0, 1], order: 2, offset: [500, 500, 500]}"
+    path = recipe(tmp_path, f"{{models: box.ply, units: mm, symmetries: [{half_turn}]}}")
+    put(path, path.read_text() + "\nrecentre: far\ndistractors: []")
+    folder = RunFolder(str(tmp_path / "run"))
+    with monkeypatch.context() as patch:
+        patch.setattr("groundtrace.io.mesh.ply.read_ply", lambda *_: read_box)
+        capture, meshes = SceneBuilder(make_plan(path, Overrides())).capture()
+    for model in capture.models:
+        write_model(folder.dump.root, model, meshes[model.file])
+    capture.generator = {"groundtrace": "0.1.0"}
+    write_capture(folder.dump.root, capture)
+    return folder, make_plan(path, Overrides())
+
+
+def test_a_run_keeps_the_origin_that_an_earlier_reader_gave_its_model(tmp_path, monkeypatch):
+    folder, plan = begun_by_another_reader(tmp_path, monkeypatch, Mesh(BOX + 500.01, np.array(BOX_TRIANGLES)))
+    assert resume.claim(folder, plan).models[0].shift_m == (-0.50001,) * 3
+
+
+def test_a_run_is_not_continued_if_an_earlier_reader_lost_part_of_its_model(tmp_path, monkeypatch):
+    folder, plan = begun_by_another_reader(
+        tmp_path, monkeypatch, Mesh(BOX + 500, np.array(BOX_TRIANGLES[:8]))
+    )
+    with pytest.raises(InputError, match=r"read another surface from box\.ply"):
         resume.claim(folder, plan)
 
 

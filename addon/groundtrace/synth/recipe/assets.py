@@ -61,6 +61,7 @@ class ModelSource(Struct):
     # The rest follows from the above, and stays out of a run's configuration.
     centre_m: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Of the bounding box, before the shift."""
+    unshifted_symmetries: dict[str, Any] = {}
     found_symmetries: dict[str, Any] = {}
     is_bop: bool = False
     has_color: bool = True

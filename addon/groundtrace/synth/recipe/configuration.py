@@ -46,7 +46,8 @@ _ALWAYS_STORED: dict[type, str] = {
 """The keys of the first release, whose hashes cover them even at their defaults. Never add to this."""
 
 _NEVER_STORED: dict[type, str] = {
-    ModelSource: "centre_m found_symmetries deferred_search pieces is_bop has_color has_finish"
+    ModelSource: "centre_m unshifted_symmetries found_symmetries deferred_search pieces is_bop has_color"
+    " has_finish"
 }
 """Results of searches, whose last digits may differ between machines and releases."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.errors import GroundtraceWarning
 from ...core.mesh import FAR_ORIGIN, Mesh
-from ...core.poses import pose
+from ...core.poses import Floats, pose
 from ...io.mesh.model_files import read_model
 from ...models.symmetries import SearchSettings, Symmetries, false_symmetries
 from .assets import ModelSource
@@ -58,9 +58,8 @@ def _recentre(model: ModelSource, recentre: Recentre) -> None:
     distance_m = np.linalg.norm(centre_m)
     is_far = distance_m > FAR_ORIGIN * model.diameter_m
     if recentre is True or (recentre == "far" and is_far):
-        model.shift_m = tuple(((-centre_m).round(9) + 0.0).tolist())
-        declared = Symmetries.from_bop(model.symmetries, model.path, model.name)
-        model.symmetries = declared.in_frame(pose(np.eye(3), np.array(model.shift_m) * _MM_PER_M)).to_bop()
+        model.unshifted_symmetries = model.symmetries
+        set_shift(model, (-centre_m).round(9) + 0.0)
     elif is_far and model.label is not None:
         warnings.warn(
             f"{model.path} lies {distance_m:.3g} m from its origin, which breaks BOP's metrics."
@@ -68,6 +67,20 @@ def _recentre(model: ModelSource, recentre: Recentre) -> None:
             GroundtraceWarning,
             stacklevel=2,
         )
+
+
+def set_shift(model: ModelSource, shift_m: Floats) -> None:
+    """Moves a model that is centred, with its symmetries and its convex pieces."""
+
+    def moved(entry: dict[str, Any], by_m: Floats) -> dict[str, Any]:
+        symmetries = Symmetries.from_bop(entry, model.path, model.name)
+        return symmetries.in_frame(pose(np.eye(3), by_m * _MM_PER_M)).to_bop()
+
+    change_m = shift_m - model.shift_m
+    model.shift_m = tuple(shift_m.tolist())
+    model.symmetries = moved(model.unshifted_symmetries, shift_m)
+    model.found_symmetries = moved(model.found_symmetries, change_m)
+    model.pieces = [list(map(tuple, (piece + change_m).tolist())) for piece in model.pieces]
 
 
 def _found_symmetries(model: ModelSource, search: AutoSymmetries, mesh_m: Mesh) -> dict[str, Any]:

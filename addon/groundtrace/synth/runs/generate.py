@@ -146,7 +146,7 @@ def run_generate(
         raise InputError(flag("native"), cause, "Leave it out")
 
     has_seed = plan.has_seed
-    plan = resume.claim(run, plan)
+    plan = resume.claim(run, plan, blender)
     if not has_seed:
         announce(f"The run's seed is {plan.recipe.seed}.")
     job = _job(plan, run, options, blender, workers)

@@ -5,16 +5,18 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ...core.errors import InputError
 from ...core.messages import flag
 from ...datasets.dump.reader import open_dump
-from ...datasets.dump.records import CAPTURE
+from ...datasets.dump.records import CAPTURE, Capture
 from ...datasets.dump.writer import write_capture
 from ...io.files import (
     content_sha256,
@@ -26,10 +28,12 @@ from ...io.files import (
     set_aside,
     write_json,
 )
-from ...io.mesh.model_files import linked_files
+from ...io.mesh.model_files import linked_files, read_model
 from ...io.records import convert
+from ...version import __version__
 from ..recipe.configuration import decoded
 from ..recipe.loader import built_in_names, find_recipe
+from ..recipe.model_setup import MeshOf, mesh_reader, set_shift
 from ..recipe.plan import Plan
 from .render_job import RenderJob, RunFolder
 
@@ -39,6 +43,8 @@ _SEED_LIMIT = 2**40
 _MODEL_RECORD = "models.json"
 _ROUNDING = 1e-11
 """A focal length or a diameter is computed, and its last digits differ between processors."""
+_SAME_SURFACE = 0.02
+"""As a share of a model's size or area. Two tessellations of one surface differ by less."""
 
 DEFAULT_RECIPE = "general"
 DEFAULT_PARENT = Path("runs")
@@ -51,11 +57,12 @@ class _ModelRecord(msgspec.Struct):
     """For each model, the hash of all its buffers, material files and textures."""
 
 
-def claim(run: RunFolder, plan: Plan) -> Plan:
+def claim(run: RunFolder, plan: Plan, blender: Path | None = None) -> Plan:
     """Takes a new folder for the plan, or checks that the run in it was made from the same.
 
     Returns:
-        The plan with the run's seed. If it names none, the first shard to get here samples one for all.
+        The plan with the run's seed and its models' origins. If it names no seed, the first shard to get here
+        samples one for all.
 
     Raises:
         InputError: The folder holds anything else.
@@ -70,15 +77,17 @@ def claim(run: RunFolder, plan: Plan) -> Plan:
     with exclusive(run.work / "capture.lock", run.root, wait=True):
         if _has_dump(run):
             capture = open_dump(run.dump.root).capture
-            plan = _with_stored_seed(plan, capture.config)
+            plan = _with_stored_origins(_with_stored_seed(plan, capture.config), capture.config)
             _require_same(capture.config, plan.capture().config, run)
             _require_same_linked_files(models, plan, run)
             run.dump.require_intact_capture()
+            if capture.generator.get("groundtrace") != __version__:
+                _require_same_surfaces(capture, plan, run, mesh_reader(blender))
             if capture.scenes < plan.recipe.scenes:
                 write_capture(run.dump.root, msgspec.structs.replace(capture, scenes=plan.recipe.scenes))
         elif claimed.exists():
             config = read_json(claimed)
-            plan = _with_stored_seed(plan, config)
+            plan = _with_stored_origins(_with_stored_seed(plan, config), config)
             _require_same(config, plan.capture().config, run)
         else:
             plan = plan if plan.has_seed else plan.with_seed(random_seed())
@@ -94,6 +103,32 @@ def random_seed() -> int:
 def _with_stored_seed(plan: Plan, config: dict[str, Any]) -> Plan:
     seed = config.get("seed")  # None in a dump that no recipe made
     return plan if plan.has_seed or seed is None else plan.with_seed(seed)
+
+
+def _with_stored_origins(plan: Plan, config: dict[str, Any]) -> Plan:
+    """Another release may cut a model into other triangles, and so find its centre a little elsewhere."""
+    models = list(map(copy, plan.models))
+    for model, stored in zip(models, config.get("spawn", {}).get("models", ()), strict=False):
+        shift_m = np.array(stored.get("shift_m", model.shift_m))
+        change_m = np.linalg.norm(shift_m - model.shift_m)
+        if any(model.shift_m) and 0 < change_m < _SAME_SURFACE * model.diameter_m:
+            set_shift(model, shift_m)
+    return msgspec.structs.replace(plan, models=models)
+
+
+def _require_same_surfaces(capture: Capture, plan: Plan, run: RunFolder, mesh_of: MeshOf) -> None:
+    """Labels come from the dump's copy of a model, so new pictures must show the same surface."""
+    sources = {model.obj_id: model for model in plan.models}
+    for stored in capture.models:
+        if stored.obj_id is None or stored.obj_id not in sources:
+            continue
+        old = read_model(run.dump.root / stored.file)
+        new = mesh_of(sources[stored.obj_id])
+        has_same_bounds = np.allclose(old.bounds, new.bounds, rtol=0, atol=_SAME_SURFACE * new.diagonal)
+        if not (has_same_bounds and math.isclose(old.areas.sum(), new.areas.sum(), rel_tol=_SAME_SURFACE)):
+            name = Path(sources[stored.obj_id].path).name
+            cause = f"the release that began it read another surface from {name}, which its images show"
+            raise InputError(run.root, cause, "Start a new run with " + flag("out"))
 
 
 def release_if_empty(run: RunFolder) -> None:
@@ -253,4 +288,5 @@ def _has_same_config(run: RunFolder, plan: Plan) -> bool:
     is_named_for_seed = run.root.name.endswith(stored.config_sha256[:8])
     if not plan.has_seed and not is_named_for_seed:
         plan = _with_stored_seed(plan, stored.config)
+    plan = _with_stored_origins(plan, stored.config)
     return not any(_differences(decoded(stored.config), decoded(plan.capture().config), ""))
