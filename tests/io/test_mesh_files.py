@@ -60,12 +60,14 @@ SOUND_BOXES = {
     "latin-1 name.stl": text_stl(b"Pi\xe8ce"),
     "keywords in its name.stl": text_stl(b"vertex normal solid"),
     "bom.stl": b"\xef\xbb\xbf" + text_stl().upper().replace(b"\n", b"\r\n"),
+    "old mac.stl": text_stl().replace(b"\n", b"\r"),
     "padded.stl": binary_stl() + b"\0\0",
     "binary that says solid.stl": binary_stl(b"solid Pi\xe8ce") + b"\r\n",
     "latin-1 comment.ply": ply(comment=b"comment Cr\xe9\xe9\n\n"),
     "padded.ply": ply(binary=True, comment=b"obj_info Cr\xe9\xe9\n") + b"\n\0",
     "bom.obj": b"\xef\xbb\xbf" + obj(),
     "latin-1 name.obj": b"o Pi\xe8ce\r\n" + obj().replace(b"\n", b"\r\n"),
+    "comment with a folder.obj": obj().replace(b"usemtl skin", b"# from C:\\cad\\"),
     "relative.obj": relative_obj(),
 }
 
@@ -83,6 +85,8 @@ UNUSABLE = {
     "cloud.glb": (trimesh.PointCloud(BOX).export(file_type="glb"), "point cloud"),
     "short.stl": (binary_stl()[:-60], "declares 12 triangles, and holds 10"),
     "long.stl": (binary_stl() + binary_stl()[-50:], "declares 12 triangles, and holds 13"),
+    "two in one.stl": (binary_stl() * 2, "declares 12 triangles, and holds 25"),
+    "long.ply": (ply(binary=True).replace(b"face 12", b"face 10"), "more numbers than its header"),
     "short text.stl": (text_stl()[:-200], "cut short"),
     "short.ply": (ply(BOX, BOX_SIDES, binary=True)[:-9], "cut short"),
     "dangling.obj": (obj(BOX[:7]), "a vertex that does not exist"),

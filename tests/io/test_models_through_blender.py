@@ -48,6 +48,11 @@ def test_a_random_shape_and_its_material_read_the_same_from_every_format(exporte
         assert (material.metallic, material.roughness) == pytest.approx((0.75, 0.25), abs=0.01)
 
 
+def test_an_fbx_material_is_never_invisible(exported):
+    """Blender's importer gives an alpha of 0 to many materials that their files mean to be opaque."""
+    assert read_model(exported[0] / "clear.fbx").materials[0].is_opaque
+
+
 def test_a_procedural_colour_is_baked(exported):
     mesh = read_model(exported[0] / "procedural.blend")
     texture = mesh.materials[0].base_color_texture

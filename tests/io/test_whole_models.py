@@ -1,6 +1,7 @@
 """A model is read whole, with its appearance, or it is refused for what is missing."""
 
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import trimesh
 from PIL import Image
 from scipy.spatial import ConvexHull
 
+import groundtrace
 from groundtrace.core.errors import InputError
 from groundtrace.core.mesh import Mesh
 from groundtrace.io.mesh.model_files import body_names, read_mesh, read_model, write_ply
@@ -16,6 +18,7 @@ from support.model_writers import Gltf, step_cone, step_polyhedron, write_3mf, w
 
 CORNERS = BOX[np.ravel(BOX_TRIANGLES)]
 UP = np.array([0, 0, 30])
+POSITIONS = {"bufferView": 0, "componentType": 5126, "type": "VEC3"}
 RED = (255, 0, 0)
 BLUE = (0, 0, 255)
 
@@ -96,6 +99,53 @@ def test_gltf_is_its_default_scene_with_morph_targets_and_skins_applied(tmp_path
     assert size_of(path) == [60, 40, 37]
 
 
+def test_vertices_that_no_face_uses_are_no_part_of_a_model(tmp_path):
+    """Primitives may share one table of vertices, and scans keep the vertices of faces that were deleted."""
+    vertices = np.vstack([BOX + 500, BOX])
+    faces = np.add(BOX_TRIANGLES, 8)
+    file = Gltf()
+    box = {
+        "attributes": {"POSITION": file.accessor(vertices)},
+        "indices": file.accessor(faces.ravel(), "<u2"),
+    }
+    for path in (file.save(tmp_path / "a.gltf", [box]), put(tmp_path / "a.ply", ply(vertices, faces))):
+        (facts,) = groundtrace.survey_models(path, options=groundtrace.ModelsOptions(symmetries=False)).models
+        assert size_of(path) == facts.size == [60, 40, 30]
+        assert read_model(path).volume == pytest.approx(BOX_VOLUME)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"nodes": [{"mesh": -1}]}, "meshes[-1] does not exist"),
+        ({"scene": "first"}, "scenes['first'] does not exist"),
+        ({"meshes": [{"primitives": {"mode": 4}}]}, "meshes[0] has a value of the wrong type"),
+        ({"materials": [{"pbrMetallicRoughness": []}]}, "materials[0] has a value of the wrong type"),
+        ({"materials": [{"normalTexture": {}}]}, "materials[0] lacks 'index'"),
+        ({"accessors": [POSITIONS | {"count": 35}]}, "35 corners are no whole number of triangles"),
+        ({"accessors": [POSITIONS | {"count": 39}]}, "ends past bufferViews[0]"),
+    ],
+)
+def test_a_malformed_gltf_is_refused_by_the_entry_that_is_wrong(tmp_path, changes, cause):
+    file = Gltf()
+    box = {"attributes": {"POSITION": file.accessor(CORNERS)}, "material": 0}
+    with pytest.raises(InputError, match=re.escape(cause)):
+        read_model(file.save(tmp_path / "a.gltf", [box], **{"materials": [{}]} | changes))
+
+
+@pytest.mark.parametrize(
+    ("library", "cause"),
+    [("newmtl skin", "material `lid`"), ("newmtl skin\nnewmtl lid\nd 0", "fully transparent")],
+)
+def test_an_obj_material_that_is_missing_or_invisible_is_refused(tmp_path, library, cause):
+    put(tmp_path / "a.mtl", library)
+    upper = obj(BOX + UP, np.add(BOX_SIDES, 8))
+    path = put(tmp_path / "a.obj", obj(library="a.mtl") + upper.replace(b"skin", b"lid"))
+    with pytest.raises(InputError, match=cause):
+        read_model(path)
+    assert size_of(put(path, obj(library="a.mtl") + upper.replace(b"skin", b"(null)"))) == [60, 40, 60]
+
+
 def test_gltf_materials_keep_their_values_and_their_colours_reach_the_bop_model(tmp_path):
     put_texture(tmp_path / "red.png", RED)
     put_texture(tmp_path / "maps.png", (0, 60, 200))
@@ -173,6 +223,22 @@ def test_each_face_of_a_ply_has_the_texture_that_it_names(tmp_path):
     )
     text = re.sub(r"(?m)^3 (\d+) .*", lambda row: f"{row[0]} 6 .1 .1 .9 .1 .5 .9 {int(row[1]) // 8}", text)
     assert bottom_and_top_colors(put(tmp_path / "scan.ply", text)) == [RED, BLUE]
+
+
+@pytest.mark.parametrize("kind", ["support", "other"])
+def test_a_slicers_helper_object_is_not_taken_for_the_part(tmp_path, kind):
+    path = write_3mf(tmp_path / "a.3mf", BOX, BOX_TRIANGLES, kind=kind, build='<item objectid="2"/>')
+    with pytest.raises(InputError, match="supports, modifiers"):
+        read_model(path)
+
+
+def test_a_slicers_negative_volume_is_not_taken_for_the_part(tmp_path):
+    path = write_3mf(tmp_path / "a.3mf", BOX, BOX_TRIANGLES)
+    with zipfile.ZipFile(path, "a") as file:
+        volume = '<metadata type="volume" key="volume_type" value="NegativeVolume"/>'
+        file.writestr("Metadata/Slic3r_PE_model.config", volume)
+    with pytest.raises(InputError, match="supports, modifiers"):
+        read_model(path)
 
 
 def test_3mf_has_its_unit_its_copies_and_its_colour(tmp_path):

@@ -46,7 +46,9 @@ class Gltf:
         return put(path, json.dumps(description | more))
 
 
-def write_3mf(path, vertices, faces, unit="millimeter", build='<item objectid="1"/>', color=None):
+def write_3mf(
+    path, vertices, faces, unit="millimeter", build='<item objectid="1"/>', color=None, kind="model"
+):
     points = "".join(f'<vertex x="{x}" y="{y}" z="{z}"/>' for x, y, z in vertices)
     triangles = "".join(f'<triangle v1="{a}" v2="{b}" v3="{c}"/>' for a, b, c in faces)
     material = (
@@ -69,8 +71,10 @@ def write_3mf(path, vertices, faces, unit="millimeter", build='<item objectid="1
         file.writestr(
             "3D/3dmodel.model",
             f'<model unit="{unit}" xmlns="{model}/core/2015/02"><resources>{material}'
-            f'<object id="1" name="box" type="model" {properties}><mesh><vertices>{points}</vertices>'
-            f"<triangles>{triangles}</triangles></mesh></object></resources><build>{build}</build></model>",
+            f'<object id="1" name="box" type="{kind}" {properties}><mesh><vertices>{points}</vertices>'
+            f"<triangles>{triangles}</triangles></mesh></object>"
+            '<object id="2"><components><component objectid="1"/></components></object>'
+            f"</resources><build>{build}</build></model>",
         )
     return path
 

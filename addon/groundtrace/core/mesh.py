@@ -222,6 +222,16 @@ class Mesh:
         per_vertex = {name: values[kept] for name, values in given.items()}
         return replace(self, vertices=self.vertices[kept], faces=index[self.faces], **per_vertex)
 
+    def without_loose_vertices(self) -> "Mesh":
+        """Drops the vertices that no face uses, which would count towards the size and the convex hull."""
+        is_used = np.bincount(self.faces.ravel(), minlength=len(self.vertices)) > 0
+        if is_used.all():
+            return self
+        kept = {name: values[is_used] for name in _PER_VERTEX if (values := getattr(self, name)) is not None}
+        return replace(
+            self, vertices=self.vertices[is_used], faces=np.cumsum(is_used)[self.faces] - 1, **kept
+        )
+
     def scaled(self, factor: float) -> "Mesh":
         return replace(self, vertices=self.vertices * factor)
 

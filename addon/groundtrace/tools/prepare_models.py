@@ -223,7 +223,7 @@ def _survey_each(
 def _survey_one(task: _ModelTask) -> _ModelOutcome:
     path = task.file.path
     options = task.options
-    mesh = read_mesh(path, appearance=options.texture or bool(task.staging))
+    mesh = read_mesh(path, appearance=options.texture or bool(task.staging)).without_loose_vertices()
     if not mesh.areas.any():
         raise InputError(path, "its faces have no area", "Give a surface mesh")
     notes = []

@@ -34,6 +34,10 @@ bpy.ops.wm.collada_export(filepath=f"{stem}.dae")
 bpy.ops.wm.usd_export(filepath=f"{stem}.usdc", convert_world_material=False)
 bpy.ops.wm.save_as_mainfile(filepath=f"{stem}.blend")
 
+inputs["Alpha"].default_value = 0
+bpy.ops.export_scene.fbx(filepath=f"{sys.argv[1]}/clear.fbx")
+inputs["Alpha"].default_value = 1
+
 # White where x > 0, and black elsewhere.
 axes = tree.nodes.new("ShaderNodeSeparateXYZ")
 step = tree.nodes.new("ShaderNodeMath")

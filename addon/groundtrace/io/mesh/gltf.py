@@ -7,6 +7,7 @@ import base64
 import struct
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -70,24 +71,24 @@ def linked_files(path: Path) -> list[Path]:
 
 def read_gltf(path: Path, appearance: bool) -> list[Mesh]:
     """One mesh for each primitive that the scene places."""
-    file = _Gltf(path)
-    meshes = []
-    for index, world_from_node in file.nodes_of_scene():
-        node = file.json["nodes"][index]
-        if "mesh" not in node:
-            continue
-        placements = [world_from_node @ node_from_copy for node_from_copy in file.copies(node)]
-        for primitive in file.json["meshes"][node["mesh"]]["primitives"]:
-            if primitive.get("mode", _TRIANGLES) < _TRIANGLES:  # points and lines
-                continue
-            mesh, attributes = file.morphed(primitive, node)
-            if appearance:
-                mesh = file.with_material(mesh, primitive, attributes)
-            if "skin" in node and "JOINTS_0" in attributes:  # the joints place it, and not its own node
-                meshes.append(file.skinned(mesh, attributes, file.json["skins"][node["skin"]]))
-            else:
-                meshes += map(mesh.transformed, placements)
+    meshes: list[Mesh] = []
+    with _naming_faults("its scene"), np.errstate(invalid="ignore"):  # the caller refuses infinite vertices
+        file = _Gltf(path)
+        for index, world_from_node in file.nodes_of_scene():
+            if "mesh" in (node := file.json["nodes"][index]):
+                with _naming_faults(f"meshes[{node['mesh']}]"):
+                    meshes += file.primitives(node, world_from_node, appearance)
     return meshes
+
+
+@contextmanager
+def _naming_faults(entry: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"{entry} lacks {error}") from None
+    except (TypeError, AttributeError, IndexError):
+        raise ValueError(f"{entry} has a value of the wrong type or range") from None
 
 
 def decode_draco(content: bytes, unique_ids: dict[str, int], path: Path) -> dict[str, Any]:
@@ -117,6 +118,8 @@ def _local_matrix(node: Json) -> Floats:
 
 def _faces(indices: Ints, mode: int) -> Ints:
     if mode == _TRIANGLES:
+        if len(indices) % 3:
+            raise ValueError(f"a primitive's {len(indices):,} corners are no whole number of triangles")
         return indices.reshape(-1, 3)
     faces = np.column_stack([indices[:-2], indices[1:-1], indices[2:]])
     if mode == _FAN:
@@ -143,6 +146,11 @@ class _Gltf:
         self._images: dict[int, Pixels] = {}
         self._materials: dict[int, tuple[Material, list[Json]]] = {}
 
+    def _entry(self, kind: str, index: int) -> Json:
+        if index not in range(len(self.json.get(kind, ()))):
+            raise ValueError(f"{kind}[{index!r}] does not exist")
+        return self.json[kind][int(index)]
+
     def _content(self, entry: Json) -> bytes:
         """Of a buffer or an image."""
         if "bufferView" in entry:
@@ -155,24 +163,25 @@ class _Gltf:
         return read_bytes(require_linked(unquote(entry["uri"]), self.path))
 
     def _view(self, index: int) -> memoryview:
-        view = self.json["bufferViews"][index]
+        view = self._entry("bufferViews", index)
         content = self._buffers[view["buffer"]][view.get("byteOffset", 0) :][: view["byteLength"]]
         if len(content) < view["byteLength"]:
-            raise ValueError(f"buffer view {index} ends past its buffer")
+            raise ValueError(f"bufferViews[{index}] ends past its buffer")
         return content
 
     def _array(self, place: Json, component_type: int, count: int, width: int) -> Any:
         dtype = np.dtype(_DTYPES[component_type])
         if "bufferView" not in place:
             return np.zeros((count, width), dtype)
-        stride = self.json["bufferViews"][place["bufferView"]].get("byteStride") or width * dtype.itemsize
+        stride = self._entry("bufferViews", place["bufferView"]).get("byteStride") or width * dtype.itemsize
         content = self._view(place["bufferView"])
-        return np.ndarray(
-            (count, width), dtype, content, place.get("byteOffset", 0), (stride, dtype.itemsize)
-        )
+        start = place.get("byteOffset", 0)
+        if start + (count - 1) * stride + width * dtype.itemsize > len(content):
+            raise ValueError(f"an accessor ends past bufferViews[{place['bufferView']}]")
+        return np.ndarray((count, width), dtype, content, start, (stride, dtype.itemsize))
 
     def _accessor(self, index: int) -> Floats:
-        accessor = self.json["accessors"][index]
+        accessor = self._entry("accessors", index)
         width = _WIDTHS[accessor["type"]]
         values = self._array(accessor, accessor["componentType"], accessor["count"], width)
         if sparse := accessor.get("sparse"):
@@ -193,21 +202,35 @@ class _Gltf:
             if index in seen:
                 raise ValueError(f"node {index} has two parents, or is its own")
             seen.add(index)
-            world_from_node = world_from_parent @ _local_matrix(nodes[index])
+            world_from_node = world_from_parent @ _local_matrix(self._entry("nodes", index))
             waiting += [(child, world_from_node) for child in nodes[index].get("children", ())]
             yield index, world_from_node
 
     def nodes_of_scene(self) -> Iterator[tuple[int, Floats]]:
-        scenes = self.json.get("scenes")
-        return self._walk(scenes[self.json.get("scene", 0)].get("nodes", []) if scenes else None)
+        if not self.json.get("scenes"):
+            return self._walk(None)
+        return self._walk(self._entry("scenes", self.json.get("scene", 0)).get("nodes", []))
 
-    def copies(self, node: Json) -> list[Floats]:
+    def primitives(self, node: Json, world_from_node: Floats, appearance: bool) -> Iterator[Mesh]:
+        for primitive in self._entry("meshes", node["mesh"])["primitives"]:
+            if primitive.get("mode", _TRIANGLES) < _TRIANGLES:  # points and lines
+                continue
+            mesh, attributes = self._morphed(primitive, node)
+            if appearance:
+                mesh = self._with_material(mesh, primitive, attributes)
+            if "skin" in node and "JOINTS_0" in attributes:  # the joints place it, and not its own node
+                yield self._skinned(mesh, attributes, self._entry("skins", node["skin"]))
+            else:
+                mesh = mesh.without_loose_vertices()  # primitives may share one large table
+                yield from (mesh.transformed(world_from_node @ copy) for copy in self._copies(node))
+
+    def _copies(self, node: Json) -> list[Floats]:
         attributes = _extension(node, "EXT_mesh_gpu_instancing").get("attributes", {})
         columns = {name.lower(): self._accessor(index) for name, index in attributes.items()}
         rows = zip(*columns.values(), strict=True)
         return [_local_matrix(dict(zip(columns, row, strict=True))) for row in rows] or [np.eye(4)]
 
-    def morphed(self, primitive: Json, node: Json) -> tuple[Mesh, dict[str, Any]]:
+    def _morphed(self, primitive: Json, node: Json) -> tuple[Mesh, dict[str, Any]]:
         """The primitive with its morph targets at their weights, and all its attributes."""
         accessors = dict(primitive["attributes"])
         if "indices" in primitive:
@@ -231,7 +254,7 @@ class _Gltf:
             raise ValueError("the attributes of a primitive differ in length")
         return Mesh(vertices, _faces(indices, mode), normals=attributes.get("NORMAL")), attributes
 
-    def skinned(self, mesh: Mesh, attributes: dict[str, Any], skin: Json) -> Mesh:
+    def _skinned(self, mesh: Mesh, attributes: dict[str, Any], skin: Json) -> Mesh:
         world_from_node = dict(self._walk(None))
         joints = np.array([world_from_node[joint] for joint in skin["joints"]])
         if "inverseBindMatrices" in skin:
@@ -246,18 +269,20 @@ class _Gltf:
         normals = None if mesh.normals is None else np.einsum("nij,nj->ni", blend[:, :3, :3], mesh.normals)
         return replace(mesh, vertices=vertices, normals=normals).transformed(np.eye(4))
 
-    def with_material(self, mesh: Mesh, primitive: Json, attributes: dict[str, Any]) -> Mesh:
+    def _with_material(self, mesh: Mesh, primitive: Json, attributes: dict[str, Any]) -> Mesh:
         if "COLOR_0" in attributes:
             mesh = replace(mesh, colors=np.rint(255 * to_srgb(attributes["COLOR_0"][:, :3])).astype(np.uint8))
         index = primitive.get("material")
         if index is None:
             return mesh
         if index not in self._materials:
-            self._materials[index] = self._material(self.json["materials"][index])
+            with _naming_faults(f"materials[{index}]"):
+                self._materials[index] = self._material(self._entry("materials", index))
         material, references = self._materials[index]
         if not references:
             return replace(mesh, materials=(material,))
-        uv, *others = (_texture_coordinates(reference, attributes) for reference in references)
+        with _naming_faults(f"materials[{index}]"):
+            uv, *others = (_texture_coordinates(reference, attributes) for reference in references)
         if not all(np.allclose(uv, other, atol=1e-4) for other in others):
             cause = f"the textures of material {index} follow different UV maps"
             raise InputError(self.path, cause, "Bake them to one UV map")
@@ -276,10 +301,10 @@ class _Gltf:
             if key not in owner:
                 return None
             references.append(owner[key])
-            texture = self.json["textures"][owner[key]["index"]]
+            texture = self._entry("textures", owner[key]["index"])
             source = (texture | _extension(texture, "EXT_texture_webp"))["source"]
             if source not in self._images:
-                self._images[source] = read_texture(self.path, self._content(self.json["images"][source]))
+                self._images[source] = read_texture(self.path, self._content(self._entry("images", source)))
             return self._images[source][..., channels].copy()
 
         extensions = {

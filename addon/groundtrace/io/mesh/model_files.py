@@ -44,9 +44,10 @@ def read_model(path: Path, *, body: str | None = None, blender: Path | None = No
     parts = _read_parts(path, True, blender)
     if body is not None:
         parts = [Part(body, next(part.mesh for part in parts if part.name == body))]
-    mesh = _assembled(parts, path)
-    if mesh.materials and not any(material.alpha for material in mesh.materials):
-        raise InputError(path, "all its materials are fully transparent", "Set their opacity to 1")
+    mesh = _assembled(parts, path).without_loose_vertices()
+    if not all(material.alpha for material in mesh.materials):
+        cause = "a material is fully transparent, so masks would show a surface that pictures lack"
+        raise InputError(path, cause, "Raise its opacity, or delete its faces")
     if mesh.normals is not None:
         lengths = np.linalg.norm(mesh.normals, axis=1, keepdims=True)
         is_usable = lengths[:, 0] > 0  # exporters write zeros where they have none
@@ -59,14 +60,15 @@ def read_model(path: Path, *, body: str | None = None, blender: Path | None = No
 def read_mesh(path: Path, *, appearance: bool = False, blender: Path | None = None) -> Mesh:
     """The surface of `read_model`, which needs no material file or texture.
 
-    With `appearance` it has its base colour, as a BOP model does.
+    With `appearance` it has its base colour, as a BOP model does. Without, a PLY keeps the vertices that no
+    face uses, since BOP's metrics count them.
     """
     if appearance:
         return read_model(path, blender=blender).baked()
     parts = _read_parts(path, False, blender)
     bare = [replace(part, mesh=Mesh(part.mesh.vertices, part.mesh.faces)) for part in parts]
     mesh = _assembled(bare, path)
-    return mesh if path.suffix.lower() in (".ply", ".stl") else mesh.welded()
+    return mesh if path.suffix.lower() in (".ply", ".stl") else mesh.without_loose_vertices().welded()
 
 
 def body_names(path: Path) -> list[str]:
@@ -169,7 +171,7 @@ def _binary_stl_corners(content: bytes) -> Floats:
     declared = int.from_bytes(content[_STL_HEADER_BYTES - 4 : _STL_HEADER_BYTES], "little")
     size = _STL_HEADER_BYTES + _STL_FACET.itemsize * declared
     padding = content[size:]
-    if len(content) < size or (len(padding) % _STL_FACET.itemsize == 0 and padding.strip(b"\0")):
+    if len(content) < size or (len(padding) >= _STL_FACET.itemsize and padding.strip(b"\0 \r\n")):
         held = max(0, len(content) - _STL_HEADER_BYTES) // _STL_FACET.itemsize
         raise ValueError(f"it declares {declared:,} triangles, and holds {held:,}")
     facets = np.frombuffer(content, _STL_FACET, declared, _STL_HEADER_BYTES)
@@ -179,7 +181,7 @@ def _binary_stl_corners(content: bytes) -> Floats:
 def _text_stl_corners(content: bytes) -> Floats:
     if b"endsolid" not in content[max(0, content.rfind(b"endfacet")) :]:
         raise ValueError("it has no `endsolid` line at its end")
-    facets = re.sub(rb"(?m)^\W*(end)?solid.*", b"", content)  # a name may be any word, in any encoding
+    facets = re.sub(rb"solid[^\r\n]*", b"", content)  # a name may be any word, in any encoding
     corners = np.array(re.findall(rb"vertex\s+(\S+)\s+(\S+)\s+(\S+)", facets), dtype=float).reshape(-1, 3)
     if len(corners) != 3 * (declared := facets.count(b"endfacet")):
         raise ValueError(f"it has {declared:,} facets, and {len(corners):,} corners")

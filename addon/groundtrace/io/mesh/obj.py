@@ -18,11 +18,12 @@ from ...core.mesh import Material, Mesh, Pixels, scaled_normal_map
 from ...core.poses import Floats
 from ..files import read_bytes
 from ..images import read_texture
-from .linked_files import find_linked, require_linked
+from .linked_files import find_linked, readable, require_linked
 from .parts import Part, cached_parts, encode_parts
 from .triangulation import triangulate
 
 _STATEMENT = re.compile(rb"^[ \t]*(?:(v[tn]?|f|surf)[ \t]+([^#\n]*)|usemtl(.*))", re.MULTILINE)
+_CONTINUED_LINE = re.compile(rb"^([^#\n]*)\\\n", re.MULTILINE)  # a comment may end with a Windows folder
 _LIBRARY = re.compile(rb"mtllib(?<![^\s]mtllib)(?<!# mtllib)[ \t]+(\S.*)")
 _MAP = re.compile(r"(?P<options>(?:-\w+(?:\s+(?:[-+\d.e]+|on|off|sphere|[rgbmlz]))+\s+)*)(?P<name>.*)")
 _TEXTURE_OF_MAP = {
@@ -37,6 +38,7 @@ _TEXTURE_OF_MAP = {
 }
 _REFLECTIVE_MODELS = (3, 5, 6, 8)  # the values of `illum` under which Ka is how metallic it is
 _BUMP_HEIGHT_PX = 4
+_NO_MATERIAL = ("", "none", "(null)", "default")  # what exporters write for faces that have none
 
 
 def _content(path: Path) -> bytes:
@@ -44,7 +46,8 @@ def _content(path: Path) -> bytes:
     content = read_bytes(path).removeprefix(codecs.BOM_UTF8)
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError(path, "it is UTF-16 text", "Save the file as UTF-8")
-    return content.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\\\n", b" ")
+    content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return _CONTINUED_LINE.sub(rb"\1 ", content) if b"\\\n" in content else content
 
 
 def _text(name: bytes) -> str:
@@ -70,6 +73,10 @@ def read_obj(path: Path, appearance: bool) -> list[Mesh]:
             statements[keyword] = rest
     if len(definitions) == 1 and [part.name for part in parts] == [""]:  # scans often have no `usemtl`
         definitions[""] = next(iter(definitions.values()))
+    for part in parts:
+        if libraries and part.name not in definitions and part.name.lower() not in _NO_MATERIAL:
+            cause = f"its material `{readable(part.name)}` is not in {libraries[0].name}"
+            raise InputError(path, cause, "Add it there, or delete the `usemtl` line")
     textures: dict[Path, Pixels] = {}
     return [
         _with_material(part.mesh, *definitions[part.name], textures)

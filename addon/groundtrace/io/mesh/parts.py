@@ -14,7 +14,7 @@ from ...core.poses import Floats
 from ..cache import cached
 from ..files import file_sha256
 
-_READER_VERSION = b"2"  # raise it when a reader would give another result for the same file
+_READER_VERSION = b"3"  # raise it when a reader would give another result for the same file
 
 
 @dataclass(frozen=True)

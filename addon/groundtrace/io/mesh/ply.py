@@ -108,14 +108,14 @@ def _read_rows(header: bytes, body: bytes) -> tuple[Any, Any]:
         structure = _TYPE.sub(b"double", structure.replace(b"ascii", b"binary_little_endian", 1))
         body = np.array(body.rstrip(b"\0\x1a").split(), dtype="<f8").tobytes()
     with tempfile.TemporaryFile() as file:
-        size = file.write(b"ply\n" + structure + b"\nend_header\n") + file.write(body)
+        file.writelines([b"ply\n", structure, b"\nend_header\n", body])
         file.seek(0)
         try:
             elements = PlyData.read(file, known_list_len=_OF_TRIANGLES)
         except PlyElementParseError:  # it has other polygons, or it is damaged
             file.seek(0)
             elements = PlyData.read(file)
-        if is_text and file.tell() < size:
+        if file.read().strip(b"" if is_text else b"\0\x1a \r\n"):
             raise ValueError("it holds more numbers than its header declares")
         return np.array(elements["vertex"].data), np.array(elements["face"].data)
 

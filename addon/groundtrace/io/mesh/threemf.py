@@ -1,6 +1,7 @@
 """Reading 3MF with lib3mf, the library of its consortium."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,9 @@ from ..images import read_texture
 from .parts import Part, cached_parts, encode_parts, with_unique_names
 
 _MM_PER_UNIT = (0.001, 1, 10, 25.4, 304.8, 1000)  # in the order of lib3mf's ModelUnit
+_SLICER_SETTINGS = "Metadata/Slic3r_PE_model.config"  # PrusaSlicer keeps its helpers in the part's own mesh
+_HELPER_VOLUME = re.compile(rb'"volume_type" value="(?!ModelPart)')
+_HAS_HELPERS = ("it holds a slicer's supports, modifiers or negative volumes", "Export the part alone")
 
 
 def read_3mf(path: Path) -> list[Part]:
@@ -30,6 +34,9 @@ def _convert(content: bytes, path: Path) -> list[Part]:
         import lib3mf
     except ImportError:
         raise SetupError(path, "reading 3MF needs lib3mf", "Run `pip install 'groundtrace[3mf]'`") from None
+    with ZipFile(io.BytesIO(content)) as package:
+        if _SLICER_SETTINGS in package.namelist() and _HELPER_VOLUME.search(package.read(_SLICER_SETTINGS)):
+            raise InputError(path, *_HAS_HELPERS)
     model = lib3mf.get_wrapper().CreateModel()
     reader = model.QueryReader("3mf")
     reader.ReadFromBuffer(_with_content_types(content))
@@ -42,6 +49,8 @@ def _convert(content: bytes, path: Path) -> list[Part]:
     while items.MoveNext():
         item = items.GetCurrent()
         for body, placement in _placed(item.GetObjectResource(), _matrix(item.GetObjectTransform())):
+            if body.GetType() != lib3mf.ObjectType.Model:
+                raise InputError(path, *_HAS_HELPERS)
             placement[:3, 3] *= to_mm
             parts.append(Part(body.GetName() or "body", _mesh(body, model, path).scaled(to_mm), placement))
     return with_unique_names(parts)

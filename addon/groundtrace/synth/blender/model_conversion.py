@@ -158,6 +158,8 @@ class _Converter:
             else:
                 values[name] = socket.default_value[:3] if name in _COLORS else socket.default_value
         values.pop("normal", None)
+        if self._path.suffix.lower() == ".fbx" and values.get("alpha") == 0:
+            values["alpha"] = 1.0  # Blender takes a white TransparentColor for clear, even at a factor of 0
         if strength := shader.inputs.get("Emission Strength") or shader.inputs.get("Strength"):
             values["emission"] = tuple(strength.default_value * value for value in values["emission"])
         for name in sockets.keys() & _WITHOUT_TEXTURE:
