@@ -1,5 +1,6 @@
 """How many worker processes a job gets."""
 
+import subprocess
 import sys
 
 import pytest
@@ -84,3 +85,22 @@ def test_the_size_of_a_datasets_images_is_known_before_it_is_read(tmp_path):
     assert sampled_image_px(DATA / "tabletop") == 640 * 480
     assert sampled_image_px(DATA / "dump_v1") > 0
     assert sampled_image_px(tmp_path) == 0
+
+
+_ASKS_ITS_WORKERS = """
+import sys, threading
+from groundtrace.jobs.pool import open_pool
+
+if sys.argv[1] == "threads":
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+sys.is_inherited = True
+with open_pool(2, 2, may_fork=sys.argv[1] != "not allowed") as pool:
+    print(*pool.map(eval, ["hasattr(__import__('sys'), 'is_inherited')"]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists a process's threads")
+@pytest.mark.parametrize(("case", "forks"), [("alone", True), ("threads", False), ("not allowed", False)])
+def test_workers_are_forked_only_if_allowed_and_no_other_thread_runs(case, forks):
+    said = subprocess.check_output([sys.executable, "-c", _ASKS_ITS_WORKERS, case], text=True)
+    assert said.strip() == str(forks)

@@ -143,10 +143,13 @@ def pool_size(workers: int | None, tasks: int, image_px: int) -> int:
 
 
 @contextmanager
-def open_pool(workers: Workers, tasks: int, *, image_px: int = 0, isolated: bool = False) -> Iterator[Pool]:
+def open_pool(
+    workers: Workers, tasks: int, *, image_px: int = 0, isolated: bool = False, may_fork: bool = False
+) -> Iterator[Pool]:
     """Opens a pool for `tasks`, each of which holds an image of `image_px` pixels.
 
-    A small job runs in this process, unless it must be `isolated`.
+    A small job runs in this process, unless it must be `isolated`. A job that needs no OpenGL and holds no
+    lock `may_fork`, which spares each worker its imports.
     """
     if isinstance(workers, Pool):
         yield workers
@@ -155,11 +158,18 @@ def open_pool(workers: Workers, tasks: int, *, image_px: int = 0, isolated: bool
     if size == 1 and not isolated:
         yield IN_THIS_PROCESS
         return
-    executor = ProcessPoolExecutor(size, mp_context=_Context(), initializer=_serve_parent)
+    context = multiprocessing.get_context("fork") if may_fork and _is_safe_to_fork() else _Context()
+    executor = ProcessPoolExecutor(size, mp_context=context, initializer=_serve_parent)
     try:
         yield Pool(executor, size)
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def _is_safe_to_fork() -> bool:
+    """A fork would wait for ever on any lock that another thread held. Only Linux lists native threads."""
+    threads = Path("/proc/self/task")
+    return threads.is_dir() and len(list(threads.iterdir())) == 1
 
 
 class _InThisProcess(Executor):

@@ -19,7 +19,8 @@ _BRANCHES = 16
 class _SphereTree(NamedTuple):
     """Bounding spheres around each triangle, each group of those, and so on, about the mesh's centre."""
 
-    faces: Ints
+    triangles: Floats
+    """(F, 3, 3), in the order of the last level."""
     levels: list[Floats]
     """From the root down, each (groups, 6, _BRANCHES): a centre c, 1, the radius r, and c·c - r²."""
 
@@ -42,7 +43,7 @@ def _sphere_tree(mesh: Mesh) -> _SphereTree:
         levels.insert(0, groups.transpose(1, 0, 2).copy())
         members = groups.transpose(0, 2, 1).copy()
         centres, radii = _enclose(members[:3], members[4])
-    _trees[mesh] = _SphereTree(faces, levels)
+    _trees[mesh] = _SphereTree(mesh.vertices.take(faces, axis=0), levels)
     return _trees[mesh]
 
 
@@ -123,7 +124,7 @@ def _triangles_near_rays(
             ray = ray[pair]
             node = node[pair] * _BRANCHES + branch
         ray_parts.append(ray)
-        corner_parts.append(mesh.vertices[tree.faces[node]])
+        corner_parts.append(tree.triangles.take(node, axis=0))
     ray = np.concatenate(ray_parts)
     own_poses = poses.take(owners[ray], axis=0)
     corners = np.concatenate(corner_parts) @ own_poses[:, :3, :3].swapaxes(1, 2) + own_poses[:, None, :3, 3]

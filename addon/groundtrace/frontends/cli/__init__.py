@@ -67,6 +67,8 @@ def build_parser(words: Sequence[str]) -> ArgumentParser:
 def main(argv: Sequence[str] | None = None, *, inside_blender: bool = False) -> int:
     """Returns the exit status: 0 fine, 1 errors or differences found, 2 bad input or usage."""
     words = sys.argv[1:] if argv is None else argv
+    # Work is spread over processes. On our small matrices, numpy's own threads would only cost time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot spell is no reason to fail
             stream.reconfigure(errors="backslashreplace")

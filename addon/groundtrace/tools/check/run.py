@@ -117,7 +117,7 @@ def _check_run(
     """A dump or a pack, and a run's BOP dataset with it."""
     if not run.bop:
         options.require_unset(run.root, "a dump", but=selectable(run.dump))
-    with open_pool(workers, len(run), image_px=sampled_image_px(run.root)) as pool:
+    with open_pool(workers, len(run), image_px=sampled_image_px(run.root), may_fork=not options.deep) as pool:
         result = check_dump(run.dump, options.selection, options.deep, pool, progress)
         _under(result, run.root.relative_to(path.absolute()))
         result.cover(["the dump's hashes and manifests", "the dump's poses against its depth"])
@@ -188,7 +188,9 @@ def _check_dataset(
     result.findings += eval_model_findings(dataset.root, source.models)
     size = sum(stream.gt_file.stat().st_size for stream in streams if stream.gt_file.exists())
     tasks = size // (1000 if options.deep else _JSON_BYTES_LIKE_ONE_IMAGE)
-    with open_pool(workers, tasks, image_px=sampled_image_px(dataset.root)) as pool:
+    with open_pool(
+        workers, tasks, image_px=sampled_image_px(dataset.root), may_fork=not options.deep
+    ) as pool:
         counter = Counter(progress, "Checking scenes", len(streams))
         of_scenes = (partial(check_stream, source, stream, options.deep) for stream in streams)
         parts = pool.map(call, [partial(check_models, source.models, dataset.root), *of_scenes])
