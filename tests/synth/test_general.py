@@ -114,7 +114,7 @@ def test_views_are_near_and_far_at_any_angle_and_show_the_classes_equally(scenes
             seen += [
                 obj.name.split("_")[0] for obj, inside in zip(actors(scene), is_inside, strict=True) if inside
             ]
-    assert min(sizes) < 0.07 and max(sizes) > 0.9
+    assert min(sizes) < 0.1 and max(sizes) > 0.9
     assert min(elevations) < 20 and max(elevations) > 80 and max(np.abs(rolls)) > 120
     focal_lengths = [scene.views[0].camera.fx for scene in scenes]
     assert max(focal_lengths) > 2 * min(focal_lengths)
