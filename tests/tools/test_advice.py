@@ -10,7 +10,7 @@ from PIL import Image
 
 from support.commands import error_codes, findings, follow, run
 from support.datasets import HEIGHT, SHAPES, WIDTH, at, copy, editing, save, write_scene
-from support.depth import edit_depth
+from support.depth import edit_depth, edit_poses
 from support.raycast import image
 
 SCENE = "train_pbr/000000"
@@ -122,3 +122,27 @@ def test_a_target_list_may_ask_for_any_instance_of_the_image(tmp_path):
         target = {"scene_id": 1, "im_id": 0, "obj_id": 1, "inst_count": asked}
         save(tmp_path / "test_targets_bop19.json", [target])
         assert error_codes(tmp_path) == codes
+
+
+def spread_boxes(root):
+    places = [(-150, -90, 480), (160, 90, 500), (0, 0, 540), (-170, 110, 560), (180, -110, 520)]
+    return write_scene(root, [[at(*place) for place in places]] * 2)
+
+
+def test_poses_that_are_all_too_far_are_not_taken_for_a_sensors_bias(tmp_path):
+    edit_poses(spread_boxes(tmp_path), lambda R, t: (R, np.add(t, (0, 0, 40))))
+    assert "(0, 0, -40) mm from them" in run("check", tmp_path, "--deep", status=1).out
+
+
+@pytest.mark.parametrize(("bias_mm", "said"), [(-40, "40 mm in front of"), (35, "35 mm behind")])
+def test_a_sensors_constant_bias_is_not_taken_for_a_scale_or_for_wrong_poses(tmp_path, bias_mm, said):
+    rng = np.random.default_rng(0)
+    scene = spread_boxes(tmp_path / "data")
+    truth = image(scene / "mask_visib" / FIRST)
+    edit_depth(scene, lambda values: values + 10 * rng.normal(bias_mm, 1.5, values.shape))
+    message = run("annotate", tmp_path / "data", "--out", tmp_path / "out", status=2).err
+    assert f"the depth lies {said} the models" in message
+    if bias_mm < 0:
+        assert "--delta-mm 55 and --trust-poses" in message
+        run("annotate", tmp_path / "data", "--out", tmp_path / "out", "--delta-mm", "55", "--trust-poses")
+        assert np.array_equal(image(tmp_path / "out" / SCENE / "mask_visib" / FIRST), truth)

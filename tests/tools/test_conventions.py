@@ -105,3 +105,18 @@ def test_swapped_ids_are_put_right_in_every_scene(truth, root, stored_ids, noise
                 row["obj_id"] = stored_ids[row["obj_id"]]
     run(*repair(root, "swapped-ids"))
     assert np.array_equal(poses_of(root), poses_of(truth))
+
+
+def test_a_sliver_whose_box_is_short_either_way_is_no_reason_to_annotate_again(root):
+    scene = scenes(root)[0]
+    with editing(scene / "scene_gt_info.json") as info:
+        info["0"][0]["bbox_obj"][2] //= 3
+    edit_poses(scene, MISTAKES["transposed"])
+    assert "annotate" not in run(*repair(root, "transposed")).out
+
+
+def test_labels_that_were_made_from_the_wrong_poses_have_to_be_made_again(root):
+    scene = scenes(root)[0]
+    edit_poses(scene, MISTAKES["transposed"])
+    run("annotate", root, "--in-place", "--trust-poses", "--scenes", "0")
+    assert "run `groundtrace annotate`" in run(*repair(root, "transposed")).out

@@ -15,6 +15,7 @@ from ...core.messages import command, flag
 from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.scene import Scene
 from ...datasets.bop.unit_check import UnitError, require_plausible_units
+from ...labelling.options import LabelOptions
 from ...verification import tolerances as tol
 from ...verification.pose_scores import PoseScores
 from . import depth_estimates
@@ -215,14 +216,16 @@ def _best(
     if correction.convention in POSE_CONVENTIONS or not isinstance(first, DepthScorer):
         return correction, corrected
 
-    is_fitted = correction.radial_k1 or any(correction.offset_m) or correction.depth_factor != 1
+    moves_surfaces = any(correction.offset_m) or correction.depth_bias_m or correction.depth_factor != 1
+    is_fitted = correction.radial_k1 or moves_surfaces
     is_plain = correction.convention and _is_beyond_doubt(correction)
     if is_fitted and not is_plain and corrected.fitting < tol.FEWEST_FOR_AN_ESTIMATE:
         return None
-    if any(correction.offset_m) or correction.depth_factor != 1:
+    if moves_surfaces:
         poses_m = np.concatenate([scorer.poses_m for scorer in scorers])
         distance_m = float(np.median(poses_m[corrected.fits, 2, 3]))
         moved_m = np.linalg.norm(correction.offset_m) + abs(1 / correction.depth_factor - 1) * distance_m
+        moved_m += abs(correction.depth_bias_m)
         if moved_m <= first.depth.bias_limit_m(distance_m):
             return None
     aside = replace(correction, offset_m=tuple(np.add(correction.offset_m, [tol.ASIDE_M, tol.ASIDE_M, 0])))
@@ -268,6 +271,10 @@ def _describe(
             f"the poses have a constant offset: the depth shows the objects ({x}, {y}, {z}) mm from them"
         )
         remedy = "Add that to each cam_t_m2c, or correct the calibration of the depth"
+    elif correction.depth_bias_m:
+        code = "depth-scale"
+        path = stream.depth_folder
+        mistake, remedy = _depth_bias_advice(round(1000 * correction.depth_bias_m))
     elif correction.depth_is_distance:
         code = "depth-scale"
         path = stream.depth_folder
@@ -287,6 +294,15 @@ def _describe(
             "delta-mm"
         )
     return Cause(code, path, f"{mistake} ({evidence})", remedy, correction, fitting=corrected.fitting)
+
+
+def _depth_bias_advice(bias_mm: int) -> tuple[str, str]:
+    """The mistake and its remedy."""
+    if bias_mm > 0:
+        return f"the depth lies {bias_mm} mm behind the models", "Subtract that from the depth images"
+    as_it_is = flag("delta-mm", f"{LabelOptions().delta_mm - bias_mm:g}") + " and " + flag("trust-poses")
+    remedy = "The sensor reads short: add that to the depth images, or label them as they are with "
+    return f"the depth lies {-bias_mm} mm in front of the models", remedy + as_it_is
 
 
 def _resized(scene: Scene, correction: Correction, evidence: str) -> Cause:

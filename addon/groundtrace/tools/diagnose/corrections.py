@@ -59,6 +59,8 @@ class Correction:
     offset_m: tuple[float, ...] = (0.0, 0.0, 0.0)
     """To add to every pose, in the camera's frame."""
     depth_factor: float = 1.0
+    depth_bias_m: float = 0.0
+    """To take from every measured depth. It is negative for a sensor that reads short."""
     depth_is_distance: bool = False
     """Whether the depth image holds the distance along each ray."""
     image_scale: tuple[float, float] = (1.0, 1.0)

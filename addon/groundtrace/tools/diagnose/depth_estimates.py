@@ -66,12 +66,14 @@ def depth_scales(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:
 
 
 def offsets(scorers: Sequence[DepthScorer]) -> Iterator[Correction]:
-    """The commonest offset along the camera's axis, and how far a few instances lie from their depth."""
+    """The commonest offset in z, as the depth's bias or the poses', and how far a few instances are off."""
     model_m, measured_m = _depths_m(scorers)
     if len(model_m) < _FEWEST_SAMPLES:
         return
     window_m = _window(scorers[0], measured_m) * float(np.median(measured_m))
-    yield Correction(offset_m=(0.0, 0.0, _commonest(measured_m - model_m, window_m)))
+    offset_m = _commonest(measured_m - model_m, window_m)
+    yield Correction(offset_m=(0.0, 0.0, offset_m))
+    yield Correction(depth_bias_m=offset_m)
     for scorer, samples in islice(_facing_samples(scorers), _REFINED_INSTANCES):
         centre = samples.points.mean(axis=0)
         nothing_taken = np.zeros(scorer.depth.depth_m.shape, dtype=bool)

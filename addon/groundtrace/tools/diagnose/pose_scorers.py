@@ -41,6 +41,9 @@ class DepthScorer:
 
     def score(self, correction: Correction) -> PoseScores:
         depth = self.depth.read_with(correction.camera(self.camera), correction.depth_factor)
+        if correction.depth_bias_m:
+            unbiased_m = np.where(depth.depth_m > 0, depth.depth_m - correction.depth_bias_m, 0)
+            depth = replace(depth, depth_m=unbiased_m)
         if correction.depth_is_distance:
             depth = replace(depth, depth_m=depth.depth_m / depth.camera.ray_lengths(depth.camera.image))
         return score_samples(depth, self.surface_samples(correction))

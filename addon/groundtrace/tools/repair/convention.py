@@ -167,7 +167,9 @@ def _try_correction(source: SceneSource, correction: Correction) -> _SceneTrial:
             continue
         images[image_id] = image
         if by_boxes and by_boxes.has_models:
-            image.has_stale_boxes = bool(by_boxes.score(correction).is_refuted.any())
+            # The box of a sliver misses its projection under any reading.
+            missed_before = by_boxes.score(Correction()).is_refuted
+            image.has_stale_boxes = bool((by_boxes.score(correction).is_refuted & ~missed_before).any())
         distances = correction.poses(stored.camera_from_model)[:, 2, 3]
         image.is_behind_camera = bool(len(stored) and np.median(distances) <= 0)
     return _SceneTrial(scene.stream, correction, images, obj_ids, contradicts_root_camera(scene))
