@@ -10,6 +10,7 @@ from PIL import Image
 from groundtrace.core.errors import InputError
 from groundtrace.core.poses import look_at, pose, rotation_about
 from groundtrace.synth.recipe.plan import Overrides, make_plan
+from support.depth import edit_poses
 
 FAR_MM = np.array([2000.0, -1500.0, 500.0])
 
@@ -64,4 +65,14 @@ def test_what_the_user_says_overrides_what_is_measured(tmp_path):
 def test_images_that_were_resized_without_their_intrinsics_are_refused(tmp_path):
     real = write_dataset(tmp_path, size=(320, 240))
     with pytest.raises(InputError, match=r"resized by 0\.5"):
+        make_plan("general", Overrides(models=real / "models", like=real))
+
+
+@pytest.mark.parametrize(
+    ("factors", "said"), [(0.001, "poses in metres"), ((1, -1, -1), "behind the camera")]
+)
+def test_poses_in_another_unit_or_other_axes_are_refused(tmp_path, factors, said):
+    real = write_dataset(tmp_path)
+    edit_poses(real / "val/000001", lambda R, t: ((np.sign(factors) * R.T).T, factors * t))
+    with pytest.raises(InputError, match=said):
         make_plan("general", Overrides(models=real / "models", like=real))

@@ -19,9 +19,10 @@ from PIL import ExifTags
 from ...core.camera import Camera
 from ...core.errors import GroundtraceWarning, InputError
 from ...core.mesh import FAR_ORIGIN
-from ...core.messages import flag
+from ...core.messages import command, flag
 from ...core.poses import Floats, transform
 from ...datasets.bop.dataset import BopDataset
+from ...datasets.bop.unit_check import UnitError
 from ...datasets.image import Image, Instance
 from ...datasets.reader import open_all_splits
 from ...io.images import PHOTO_SUFFIXES, image_size, read_rgb
@@ -29,6 +30,7 @@ from ...io.mesh.model_files import read_model
 from ...models.stable_poses import StablePoses, common_up, stable_poses
 from ...sensors.camera_response import mean_brightness
 from ...tools.camera_angles import camera_angles_deg, recipe_range
+from ...tools.diagnose.causes import cause_behind_units, find_cause
 from ...tools.diagnose.image_size import resize_evidence
 from .assets import ModelSource, files_in
 from .schema import CameraSection, Intrinsics, PoseWeights, Recipe, ResponseRanges
@@ -36,11 +38,13 @@ from .schema import CameraSection, Intrinsics, PoseWeights, Recipe, ResponseRang
 T = TypeVar("T")
 
 _MOST_IMAGES = 200
+_SCENES_VERIFIED = 5
 _SAME_SIZE = 0.1  # the share by which two exports of one model may differ
 _SAME_UP = math.cos(math.radians(15))
 _CROPPED_SPREAD = 0.02  # of the width: principal points that vary more come from crops of larger images
 _LONGEST_SIDE_PX = 1280  # of what is rendered for photographs, whose full size no detector takes
 _FILM_DIAGONAL_MM = math.hypot(36, 24)
+_ASK_CHECK = "Run `groundtrace check` on the dataset, which says how to repair that"
 _DATASET_FILES = ("scene_gt*.json", "capture.json")
 
 
@@ -92,7 +96,13 @@ def measure_dataset(real: Path, models: Sequence[ModelSource], blender: Path | N
         return DatasetStatistics(sensor[1], brightness, camera)
 
     matched = _matched_models(images, models, real, blender)
-    distances_m = [np.mean([_distance_m(one, matched) for one in image.instances]) for image in images]
+    if isinstance(dataset, BopDataset):
+        _require_right_poses(dataset, images)
+    centres_m = [np.array([_centre_m(one, matched) for one in image.instances]) for image in images]
+    if np.median(np.concatenate(centres_m)[:, 2]) <= 0:
+        remedy = "If they are in OpenGL's axes, run " + command("repair", convention="opengl")
+        raise InputError(real, "most of its poses lie behind the camera", remedy)
+    distances_m = [np.linalg.norm(in_image, axis=1).mean() for in_image in centres_m]
     orientation = _orientation(images, matched)
     if orientation is None:
         _warn(
@@ -103,9 +113,23 @@ def measure_dataset(real: Path, models: Sequence[ModelSource], blender: Path | N
     return DatasetStatistics(sensor[1], brightness, camera, recipe_range(distances_m), orientation)
 
 
-def _spread(items: Sequence[T]) -> list[T]:
+def _require_right_poses(dataset: BopDataset, images: Sequence[Image]) -> None:
+    """Poses in another unit or convention would give distances and angles that no camera had."""
+    measured = {(image.scene, image.sensor) for image in images}
+    sequences = [one for one in dataset.sequences if (one.scene, one.sensor) in measured]
+    for sequence in _spread(sequences, _SCENES_VERIFIED):
+        source = sequence.reader()
+        try:
+            cause = cause_behind_units(source) or find_cause(source)
+        except UnitError as error:
+            raise InputError(error.where, error.cause, _ASK_CHECK) from None
+        if cause and cause.code == "pose-convention" and cause.correction.convention:
+            raise InputError(cause.path, cause.message, cause.remedy)
+
+
+def _spread(items: Sequence[T], most: int = _MOST_IMAGES) -> list[T]:
     """As many as are measured, from all over."""
-    places = np.linspace(0, len(items) - 1, min(len(items), _MOST_IMAGES)).astype(int)
+    places = np.linspace(0, len(items) - 1, min(len(items), most)).astype(int)
     return [items[place] for place in places.tolist()]
 
 
@@ -162,7 +186,7 @@ def _camera(images: Sequence[Image], bop: BopDataset | None) -> Camera:
             raise InputError(
                 first.require_rgb_file(),
                 f"it seems resized by {resized.scale[0]:.3g} without its cam_K: {resized.evidence}",
-                "Run `groundtrace check` on the dataset, which says how to repair that",
+                _ASK_CHECK,
             )
     return Camera.from_matrix(K, *first.size, first.camera.lens)
 
@@ -198,14 +222,14 @@ def _matched_models(
     return matched
 
 
-def _distance_m(instance: Instance, matched: dict[int | None, _MatchedModel]) -> float:
-    """To the centre of the model, wherever it has its origin."""
+def _centre_m(instance: Instance, matched: dict[int | None, _MatchedModel]) -> Floats:
+    """The model's centre in the camera's frame, wherever it has its origin."""
     centre_m = np.zeros(3)
     if instance.obj_id in matched:
         centre_m = matched[instance.obj_id].centre_m
     elif instance.model_box_m is not None:
         centre_m = instance.model_box_m.centre
-    return float(np.linalg.norm(transform(instance.camera_from_model, centre_m)))
+    return transform(instance.camera_from_model, centre_m)
 
 
 def _orientation(
