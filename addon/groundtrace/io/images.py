@@ -78,6 +78,12 @@ def is_stored_upright(path: Path) -> bool:
         return _orientation(image) == 1
 
 
+def is_deep_grey(path: Path) -> bool:
+    """Whether it has one channel of 16 bits or more, as a depth image has."""
+    with _opened(path) as image:
+        return image.mode.startswith(("I", "F"))
+
+
 def require_decodable(path: Path) -> None:
     """Raises InputError if the pixels cannot be read, without making an array of them."""
     with _opened(path) as image:

@@ -15,7 +15,7 @@ from ..core.camera import Camera
 from ..core.errors import InputError
 from ..core.lens_remap import lens_fault
 from ..core.messages import count, flag
-from ..core.poses import Floats, nearest_rigid
+from ..core.poses import Floats, nearest_rigid, transform
 from ..datasets.bop.dataset import Source
 from ..datasets.bop.image_files import depth_png, fitting_depth_scale
 from ..datasets.bop.layout import Stream, subfolders
@@ -30,6 +30,7 @@ from ..io.images import (
     PHOTO_SUFFIXES,
     encode_png,
     image_size,
+    is_deep_grey,
     is_stored_upright,
     read_channel,
     read_rgb,
@@ -121,6 +122,7 @@ def import_captures(
     require_new_folder(out)
     scenes = _find_scenes(Path(folder).absolute(), Path(models).resolve())
     captures = [capture for scene in scenes for capture in scene]
+    _refuse_depth_among([capture.photograph for capture in captures])
     calibration = CalibrationFile.read(Path(camera))
     color_camera = _camera_of(calibration, captures)
     camera_poses = {}
@@ -176,6 +178,8 @@ def _captures_in(folder: Path) -> list[_Capture]:
     colors = next((below[name] for name in _COLOR_FOLDERS if name in below), folder)
     photographs = _files_by_stem(colors, PHOTO_SUFFIXES)
     if "depth" not in below:
+        if colors != folder and (misnamed := next((name for name in below if "depth" in name), None)):
+            raise InputError(below[misnamed], "its depth would not be read", "Name it depth, or move it away")
         return [_Capture(photograph, None) for photograph in photographs.values()]
     depths = _files_by_stem(below["depth"], _DEPTH_SUFFIXES)
     if unpaired := sorted(photographs.keys() ^ depths.keys()):
@@ -203,6 +207,14 @@ def _find_scenes(folder: Path, models: Path) -> list[list[_Capture]]:
     if not own and not scenes:
         raise InputError(folder, "it holds no photographs", remedy)
     return scenes or [own]
+
+
+def _refuse_depth_among(photographs: list[Path]) -> None:
+    """A monochrome camera's images may have 16 bits too, but then all of them do."""
+    deep = list(filter(is_deep_grey, photographs))
+    if 0 < len(deep) < len(photographs):
+        cause = "it has one channel of 16 bits or more, as depth has and the other photographs have not"
+        raise InputError(deep[0], cause, "Put the photographs into rgb/, and the depth into depth/")
 
 
 def _camera_of(calibration: CalibrationFile, captures: list[_Capture]) -> Camera:
@@ -412,6 +424,9 @@ def _add_estimates(
                 raise InputError(
                     path, f"{place}: t puts the camera inside the object", "Write t in millimetres"
                 )
+            if transform(camera_from_model, scene.mesh_m(obj_id).corners)[:, 2].max() <= 0:
+                remedy = "Use OpenCV's axes, in which the camera looks along +z"
+                raise InputError(path, f"{place}: the object is behind the camera", remedy)
             scene.add(int(image_id), int(obj_id), camera_from_model, "estimated")
         scene.stage(_direct(root), "import", PoseOptions(), pool, progress)
     return sum(map(len, by_scene.values()))
