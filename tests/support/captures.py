@@ -100,7 +100,14 @@ def _table(K, size, world_from_camera):
 
 
 def capture_scene(
-    folder, names=("mug", "bracket", "rock"), views=12, width=640, sensor="realsense-d435", seed=0
+    folder,
+    names=("mug", "bracket", "rock"),
+    views=12,
+    width=640,
+    sensor="realsense-d435",
+    seed=0,
+    places_m=_PLACES_M,
+    diagonal_m=0.15,
 ):
     """Writes captures/{rgb,depth}, camera.json, poses.json and a BOP models folder."""
     rng = np.random.default_rng(seed)
@@ -113,9 +120,9 @@ def capture_scene(
     for obj_id, name in enumerate(names, start=1):
         mesh = trimesh.load(CHECKOUT / "assets" / "models" / f"{name}.ply", process=False)
         mesh = trimesh.Trimesh(mesh.vertices - mesh.bounds.mean(axis=0), mesh.faces, process=False)
-        mesh = made.meshes[obj_id] = mesh.apply_scale(0.15 / mesh.scale)
+        mesh = made.meshes[obj_id] = mesh.apply_scale(diagonal_m / mesh.scale)
         turn = Rotation.from_euler("z", rng.uniform(0, 7)).as_matrix()
-        made.world_from_model[obj_id] = _pose(turn, [*_PLACES_M[obj_id - 1], mesh.extents[2] / 2])
+        made.world_from_model[obj_id] = _pose(turn, [*places_m[obj_id - 1], mesh.extents[2] / 2])
         mesh.copy().apply_scale(1000).export(folder / "models" / f"obj_{obj_id:06d}.ply")
         hull = 1000 * mesh.convex_hull.vertices
         info[obj_id] = {"name": name, "diameter": np.linalg.norm(hull[:, None] - hull, axis=-1).max()}

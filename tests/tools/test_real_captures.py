@@ -13,13 +13,14 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import groundtrace
+from groundtrace.core.camera import Camera
 from groundtrace.verification.pose_estimation import solve_pnp
 from support.captures import BOARD, SCENE, capture_scene, error, pose_of
 from support.commands import error_codes, findings, refused, run
 from support.datasets import contents, editing
 from support.depth import add_errors_mm, disturb_poses, edit_depth, perturbed
 from support.paths import CHECKOUT, LMO
-from support.raycast import image, load, wrong_share_of_visible_masks
+from support.raycast import cast, image, load, wrong_share_of_visible_masks
 
 needs_lmo = pytest.mark.skipif(not LMO.is_dir(), reason="GROUNDTRACE_LMO names no folder")
 
@@ -130,6 +131,63 @@ def test_no_pose_is_carried_by_a_wrong_camera_pose(exact, tmp_path):
     assert [len(own) for own in rows(dataset).values()] == [3, 3, 0]
     assert "has no poses" in refused("propagate", dataset, "--from", "0/2", "--in-place")
     assert "SCENE/IMAGE" in refused("propagate", dataset, "--from", "2", "--in-place")
+
+
+@pytest.mark.parametrize("misread", [np.linalg.inv, lambda pose: pose + np.outer(pose[:, 3], (0, 0, 0, 0.2))])
+def test_no_rough_pose_is_carried_by_inverted_or_wrongly_scaled_camera_poses(noisy, tmp_path, misread):
+    poses = {f"view_{view:02d}": misread(pose) for view, pose in enumerate(noisy.world_from_camera)}
+    content = {name: [*pose[:3].tolist(), [0, 0, 0, 1]] for name, pose in poses.items()}
+    (tmp_path / "poses.json").write_text(json.dumps(content))
+    estimates = noisy.estimates(tmp_path / "rough.csv", rough(noisy, [(0, 1), (0, 2), (0, 3)]))
+    flags = ["--camera-poses", tmp_path / "poses.json", "--poses", estimates]
+    run("import", *noisy.arguments, *flags, "--out", tmp_path / "real")
+    assert "camera pose" in refused("propagate", tmp_path / "real", "--from", "0/0", "--in-place")
+
+
+def test_no_pose_is_carried_to_below_the_table_by_a_wrong_camera_pose(exact, tmp_path):
+    dataset = imported(exact, tmp_path, {(0, obj_id): exact.truth(0, obj_id) for obj_id in (1, 2, 3)})
+    with editing(dataset / SCENE / "scene_camera.json") as cameras:
+        cameras["2"]["cam_t_w2c"][2] += 250
+    assert "Image 2: the depth shows" in run("propagate", dataset, "--from", "0/0", "--in-place").out
+    assert [len(own) for own in rows(dataset).values()] == [3, 3, 0]
+
+
+@pytest.fixture(scope="module")
+def twins(tmp_path_factory):
+    """Two upright cans side by side. Their models are alike, so object 1 stands for both."""
+    folder = tmp_path_factory.mktemp("twins")
+    places_m = [(0, -0.017), (0, 0.017)]
+    return capture_scene(folder, ("can", "can"), 2, sensor=None, places_m=places_m, diagonal_m=0.072)
+
+
+@pytest.mark.parametrize("command", [["refine"], ["propagate", "--from", "0/0"]])
+def test_a_label_is_not_moved_onto_a_twin_that_another_view_has_labelled(twins, tmp_path, command):
+    neighbour = twins.truth(1, 2)
+    neighbour[:3, :3] = twins.truth(1, 1)[:3, :3]
+    dataset = imported(twins, tmp_path, {(0, 1): twins.truth(0, 1), (1, 1): neighbour})
+    run(*command, dataset, "--in-place")
+    assert error(pose_of(rows(dataset)["0"][0]), twins.truth(0, 1))[0] < 1
+    assert error(pose_of(rows(dataset)["1"][0]), neighbour)[0] < 1
+    assert len(rows(dataset)["1"]) == (1 if command == ["refine"] else 2)
+
+
+def test_a_right_pose_does_not_slide_along_a_row_of_like_objects_that_have_no_labels(tmp_path):
+    made = capture_scene(tmp_path, (), 1, 640, sensor=None)
+    K = Camera(**load(tmp_path / "camera.json")).K
+    pin = trimesh.creation.cylinder(12, 90, sections=24)
+    pin.export(tmp_path / "models/obj_000001.ply")
+    world_from_pin = np.eye(4)
+    world_from_pin[:3, :3] = Rotation.from_euler("yz", (90, -35), degrees=True).as_matrix()
+    poses = []
+    for step in range(3):
+        world_from_pin[:3, 3] = 0.026 * step * world_from_pin[:3, 1] + (0, 0, 0.012)
+        poses.append(np.linalg.solve(made.world_from_camera[0], world_from_pin))
+    pins_m = [pin.copy().apply_scale(0.001).apply_transform(pose).triangles for pose in poses]
+    pins_mm = 1000 * cast(np.concatenate(pins_m), K, 640, 480)
+    noise_mm = np.random.default_rng(0).normal(0, 0.7, pins_mm.shape)
+    edit_depth(tmp_path / "captures", lambda mm: np.minimum(mm, pins_mm) + noise_mm)
+    dataset = imported(made, tmp_path, {(0, 1): poses[1]})
+    assert groundtrace.refine(dataset, in_place=True).refined[0].moved_mm < 1
 
 
 def test_an_object_that_has_moved_between_views_gets_a_pose_for_each(exact, tmp_path):
@@ -264,6 +322,9 @@ def shrink(path):
         (None, ["--depth-scale", 1000], "not plausible"),
         (None, ["--board", "5x5", "--square-mm", 50, "--dictionary", "7x7"], "no photograph shows the board"),
         (None, ["--square-mm", 50], "Give --board too"),
+        (None, [*BOARD, "--camera-poses", "poses.json"], "--board.*--camera-poses"),
+        (lambda at: (at / "depth").rename(at / "aligned_depth"), [], r"aligned_depth: .*Name it depth"),
+        (lambda at: (at / "depth").rename(at / "z") and (at / "rgb").rename(at / "a"), [], r"z.view_00.*16"),
     ],
 )
 def test_bad_captures_are_refused_by_name_and_leave_nothing(own, tmp_path, spoil, flags, named):
@@ -272,6 +333,12 @@ def test_bad_captures_are_refused_by_name_and_leave_nothing(own, tmp_path, spoil
         spoil(folder / "captures")
     assert re.search(named, refused(*arguments, *flags))
     assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_an_estimate_in_opengls_axes_is_refused(exact, own):
+    folder, arguments = own
+    estimates = exact.estimates(folder / "rough.csv", {(0, 1): np.diag([1, -1, -1, 1]) @ exact.truth(0, 1)})
+    assert "behind the camera" in refused(*arguments, "--poses", estimates)
 
 
 def test_a_board_that_was_printed_at_another_size_is_refused(noisy, tmp_path):

@@ -1,7 +1,7 @@
 """`propagate`: carries the objects of one view to the other views of a still scene."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -30,11 +30,14 @@ from .edit_poses import EditedScene, PoseEntry, open_scene, require_editable
 from .options import PoseOptions
 
 _SAME_PLACE_SHARE = 0.5  # of a model's diagonal: an entry this near to a carried pose is the same object
-_CANDIDATES_POLISHED = 4
+_CANDIDATES_POLISHED = 8
+# An error of a few degrees in the one placed object puts the others centimetres off.
+_LINK_SCALES = ((12, 8, 6, 6), (6, 6, 4, 4), *COARSE_SCALES, *FINE_SCALES)
 _AS_GOOD_SHARE = 0.9  # of the best camera pose's score, from which another leaves the choice open
 _IDS_NAMED = 8
 
 _NO_LINK = "the camera pose of one of the two images is unknown, and no object is placed in both views"
+_ELSEWHERE = "the depth shows {} elsewhere: moved, or the camera pose is wrong"
 _AMBIGUOUS = "a camera pose is unknown, and the objects placed in both views are symmetric or alike"
 
 
@@ -167,19 +170,30 @@ class _SourceView:
         self._image_id = image_id
         self._entries = scene.entries(image_id)
         self._camera = scene.reader.scene.camera(image_id)
-        view = scene.depth_view(image_id, np.eye(4))
-        # A rough pose is carried as it is, to be refined afterwards. Only one that fits here must fit there.
-        self._verified = [one for one in self._entries if view and self._rendered(one, view).is_plain]
+        self._view = scene.depth_view(image_id, np.eye(4))
+        # A rough pose is carried as it is, to be refined afterwards. Its fit is what other views must show.
+        fits = {entry: self._fit(entry, self._view) for entry in self._entries}
+        self._fits = {entry: fit for entry, fit in fits.items() if fit is not None}
         meshes = [scene.mesh_m(entry.obj_id) for entry in self._entries]
-        vertices = [
-            transform(e.camera_from_model, m.vertices) for e, m in zip(self._entries, meshes, strict=True)
-        ]
+        poses = map(self._best_pose, self._entries)
+        vertices = [transform(pose, mesh.vertices) for pose, mesh in zip(poses, meshes, strict=True)]
         firsts = np.cumsum([0, *map(len, vertices[:-1])])
         faces = [mesh.faces + first for mesh, first in zip(meshes, firsts, strict=True)]
         self._all_objects = Mesh(np.concatenate(vertices), np.concatenate(faces))
 
-    def _rendered(self, entry: PoseEntry, view: DepthView) -> PoseInView:
-        return PoseInView.render(self._scene.mesh_m(entry.obj_id), entry.camera_from_model, view)
+    def _fit(self, entry: PoseEntry, view: DepthView | None) -> Floats | None:
+        """The `camera_from_model` at which its own image's depth shows an entry, if it does."""
+        if view is None:
+            return None
+        mesh_m = self._scene.mesh_m(entry.obj_id)
+        refinement = refine_pose(mesh_m, entry.camera_from_model, [view])
+        if not refinement.failure:
+            return refinement.world_from_model
+        is_plain = PoseInView.render(mesh_m, entry.camera_from_model, view).is_plain
+        return entry.camera_from_model if is_plain else None
+
+    def _best_pose(self, entry: PoseEntry) -> Floats:
+        return self._fits.get(entry, entry.camera_from_model)
 
     def _distance_m(self, obj_id: int, first: Floats, second: Floats) -> float:
         centre = self._scene.mesh_m(obj_id).centre
@@ -221,9 +235,8 @@ class _SourceView:
             return _NO_LINK
         if view:
             links.sort(key=lambda link: -PoseInView.render(self._all_objects, link, view).quality)
-            schedule = (*COARSE_SCALES, *FINE_SCALES)
             links = [
-                polish(self._all_objects, link, [view], schedule) for link in links[:_CANDIDATES_POLISHED]
+                polish(self._all_objects, link, [view], _LINK_SCALES) for link in links[:_CANDIDATES_POLISHED]
             ]
             scores = [PoseInView.render(self._all_objects, link, view).quality for link in links]
         else:
@@ -246,7 +259,7 @@ class _SourceView:
                 camera_from_model = refine_pose(mesh_m, camera_from_model, [view]).world_from_model
             for own in same_model:
                 equivalents = camera_from_model @ self._scene.symmetry_transforms(own.obj_id)
-                yield from equivalents @ np.linalg.inv(own.camera_from_model)
+                yield from equivalents @ np.linalg.inv(self._best_pose(own))
 
     def _gives_other_poses(self, first: Floats, second: Floats) -> bool:
         """Whether two camera poses put some object in places that no symmetry makes equal."""
@@ -273,18 +286,23 @@ class _SourceView:
                 scene.mesh_m(entry.obj_id), camera_from_source @ entry.camera_from_model, camera, camera.image
             )
         ]
-        absent = [
-            one
-            for one in carried
-            if view and one in self._verified and self._rendered(one, view).is_contradicted
-        ]
-        if absent:
-            what = "the objects" if len(absent) == len(carried) else count(len(absent), "object")
-            result.skipped[image_id] = f"the depth shows {what} elsewhere: moved, or the camera pose is wrong"
-        if len(absent) > len(carried) / 2:
+        seen = {
+            entry: PoseInView.render(scene.mesh_m(entry.obj_id), self._fits[entry], view)
+            for entry in carried
+            if view and entry in self._fits
+        }
+        absent = [entry for entry in seen if seen[entry].is_contradicted]
+        if self._is_wrong_link(image_id, seen.values()):
+            result.skipped[image_id] = _ELSEWHERE.format("the objects")
             return
+        if absent:
+            result.skipped[image_id] = _ELSEWHERE.format(count(len(absent), "object"))
 
-        matches = self._matches(image_id, camera_from_source)
+        matches = {
+            own: other
+            for own, other in self._matches(image_id, camera_from_source).items()
+            if own not in seen or not self._is_neighbour(other, seen[own])
+        }
         entries = scene.entries(image_id)
         entries[:] = [
             one for one in entries if one in matches.values() or not self._is_stale(one, camera_from_source)
@@ -298,9 +316,31 @@ class _SourceView:
             elif self._has_camera_poses(image_id) or matches[entry].source == "carried":
                 matches[entry].move(pose, "carried")
             elif view:  # it gave the camera pose, and is to give it again the next time
-                matches[entry].move(pose, "refined")
+                matches[entry].move(camera_from_source @ self._best_pose(entry), "refined")
         result.images += len(carried) > len(absent)
         result.poses += len(carried) - len(absent)
+
+    def _is_wrong_link(self, image_id: int, seen: Collection[PoseInView]) -> bool:
+        """Whether another image's depth speaks against its camera pose, given the fitted objects in it."""
+        confirmed = sum(one.is_confirmed for one in seen)
+        contradicted = sum(one.is_contradicted for one in seen)
+        if seen and not self._has_camera_poses(image_id):  # it was fitted to these very objects
+            return bool(contradicted or not confirmed)
+        if contradicted > confirmed:
+            return True
+        # A wrong camera pose may also put them all under the table, where they merely look hidden.
+        return not confirmed and any(self._view and one.is_occlusion_contradicted(self._view) for one in seen)
+
+    def _is_neighbour(self, other: PoseEntry, carried: PoseInView) -> bool:
+        """Whether the depth shows another image's entry as an instance of its own, beside a carried one."""
+        if other.source == "carried":
+            return False
+        view = carried.view._replace(camera_from_world=np.eye(4))
+        mesh_m = self._scene.mesh_m(other.obj_id)
+        if carried.explains(PoseInView.render(mesh_m, other.camera_from_model, view)):
+            return False
+        fit = self._fit(other, view)
+        return fit is not None and not carried.explains(PoseInView.render(mesh_m, fit, view))
 
     def _is_stale(self, entry: PoseEntry, camera_from_source: Floats) -> bool:
         """Whether an entry without a match was carried from an object that this image no longer has."""

@@ -261,7 +261,14 @@ class _Fitter:
             return False
         seen = self._rendered(entry, joint.world_from_model)
         own = self._rendered(entry)
-        return seen.is_contradicted or own.visible_share > seen.visible_share + _BETTER_BY_SHARE
+        if seen.is_contradicted or own.visible_share > seen.visible_share + _BETTER_BY_SHARE:
+            return True
+        if seen.explains(own):
+            return False
+        alone = self._refine(entry, [entry], [])  # it may be another instance, right beside this one
+        if alone.failure:
+            return own.is_confirmed
+        return not seen.explains(self._rendered(entry, alone.world_from_model))
 
     def fit_object(self, entries: Sequence[PoseEntry], searched: Sequence[PoseEntry]) -> Refinement:
         """Looks for the object from each of `searched` in turn, until it is found."""

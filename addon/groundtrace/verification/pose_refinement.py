@@ -124,11 +124,31 @@ class PoseInView:
         return is_visible and self.past_share <= tol.MOST_PAST_SHARE
 
     @property
+    def is_confirmed(self) -> bool:
+        """`is_plain`, and not by lying in the table or in a wall."""
+        return self.is_plain and self.quality >= tol.LEAST_MERIT
+
+    @property
     def is_contradicted(self) -> bool:
         """Whether the view plainly shows that the object is not there."""
         far_past_px = int(np.count_nonzero(self.surface.residual_m > 2 * self.surface.tolerance_m))
         past_px = min(far_past_px, self.surface.past_px)  # the second leaves out a sensor's flying pixels
         return bool(past_px > max(tol.CONTRADICTING_SHARE * self.measured_px, tol.FEWEST_INLIERS_PX / 4))
+
+    def explains(self, other: "PoseInView") -> bool:
+        """Whether most inliers of another pose in this view are this one's too, so both are one object."""
+        both = self.surface.box & other.surface.box
+        shared = self.inliers[both.within(self.surface.box)] & other.inliers[both.within(other.surface.box)]
+        return 2 * int(np.count_nonzero(shared)) >= other.inlier_px
+
+    def is_occlusion_contradicted(self, other: DepthView) -> bool:
+        """Whether another view sees empty space where this one shows the surface that hides the model."""
+        surface = self.surface
+        is_in_front = surface.residual_m < -surface.tolerance_m
+        points = points_from_depth(surface.measured_m, self.view.depth.camera, surface.box)[is_in_front]
+        points = transform(other.camera_from_world @ np.linalg.inv(self.view.camera_from_world), points)
+        past = other.depth.sees_past(points, 2 * other.depth.tolerance_m(points[:, 2]))
+        return bool(np.count_nonzero(past) > tol.CONTRADICTING_SHARE * self.measured_px)
 
     @cached_property
     def running_on(self) -> float:
@@ -191,7 +211,13 @@ def refine_pose(
         failure = TOO_FLAT
     if max(merits, default=0) <= 0:
         return Refinement(world_from_model, failure=failure)
-    found, seen = _fit_all_views(mesh_m, candidates[int(np.argmax(merits))], views)
+    # The last of a row of like objects has the clearest outline, so the best fit may be on a neighbour.
+    best = int(np.argmax(merits))
+    apart = [k for k, one in enumerate(rendered) if one.is_confirmed and not rendered[best].explains(one)]
+    nearest = max(
+        [best, *apart], key=lambda k: _nearness(mesh_m, world_from_model, candidates[k], neighbours_m)
+    )
+    found, seen = _fit_all_views(mesh_m, candidates[nearest], views)
 
     is_found = any(one.is_plain and merit(found, one) >= tol.LEAST_MERIT for one in seen)
     if not is_found or seen[0].is_contradicted:
