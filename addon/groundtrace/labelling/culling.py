@@ -4,13 +4,15 @@ A scanned model has tens of thousands of triangles and may cover a few thousand 
 triangles fall between the pixel centres. A software rasterizer spends most of its time on finding that out.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.camera import Box
 from ..core.mesh import Mesh
 from ..core.poses import Bools, Floats, Ints
 
@@ -35,7 +37,7 @@ class RasterMesh:
 
     @classmethod
     def of(cls, mesh: Mesh) -> "RasterMesh":
-        ordered = in_drawing_order(mesh)
+        ordered = in_drawing_order(consistently_wound(mesh))
         vertices = np.ascontiguousarray(ordered.vertices - mesh.centre, dtype=np.float32)
         return cls(vertices, np.ascontiguousarray(ordered.faces, dtype=np.uint32), outward_winding(ordered))
 
@@ -57,21 +59,35 @@ class RasterMesh:
         offsets = -np.einsum("ij,ij->i", normals, mesh.vertices[self._corners[0]])
         return np.ascontiguousarray([*normals.T, offsets], dtype=np.float32)
 
-    def faces_on_pixel_centres(self, pixel_from_vertex: Floats, viewpoint: Floats) -> NDArray[np.uint32]:
+    def front_faces(self, viewpoint: Floats) -> NDArray[np.uint32]:
+        """The faces of a closed mesh that may look at `viewpoint`, which is in the frame of `vertices`."""
+        return self.faces.take(np.flatnonzero(self._look_at(viewpoint)), axis=0)
+
+    def _look_at(self, viewpoint: Floats) -> Bools:
+        heights = np.array([*viewpoint, 1], dtype=np.float32) @ self._planes
+        return heights > -_EDGE_ON_COSINE * math.hypot(*viewpoint)
+
+    def faces_on_pixel_centres(
+        self, pixel_from_vertex: Floats, viewpoint: Floats, image: Box | None = None
+    ) -> NDArray[np.uint32]:
         """The faces that may show at some pixel's centre. The mesh must lie wholly beyond the near plane.
 
         Args:
             pixel_from_vertex: 3x4, to homogeneous pixels whose centres are whole numbers.
             viewpoint: The camera's position in the frame of `vertices`.
+            image: The pixels that count, if the mesh may reach beyond them.
         """
         homogeneous = pixel_from_vertex.astype(np.float32) @ self._homogeneous
         pixels = homogeneous[:2] / homogeneous[2]
         if not np.abs(pixels).max() < _FARTHEST_PX:
             return self.faces
-        needed = _straddle_pixel_centres(pixels, self._corners)
+        clamped = pixels
+        if image:  # a face beyond an edge then lies on that edge, between two rows or columns of centres
+            edges = np.array(image, dtype=np.float32).reshape(2, 2, 1) - 0.5
+            clamped = np.minimum(np.maximum(pixels, edges[0]), edges[1])
+        needed = _straddle_pixel_centres(clamped, self._corners)
         if self.winding:
-            heights = np.append(viewpoint, 1).astype(np.float32) @ self._planes
-            needed &= heights > -_EDGE_ON_COSINE * np.linalg.norm(viewpoint)
+            needed &= self._look_at(viewpoint)
         chosen = np.flatnonzero(needed)
         misses = _miss_their_pixel_centre(pixels, self._corners.take(chosen, axis=1, mode=_UNCHECKED))
         return self.faces.take(chosen[~misses], axis=0)
@@ -123,19 +139,37 @@ def outward_winding(mesh: Mesh) -> int:
     if not mesh.is_closed:
         return 0
     volumes = np.einsum("ij,ij->i", mesh.vertices[mesh.faces[:, 0]] - mesh.centre, mesh.area_vectors)
-    shells = _shell_of_vertex(mesh)[mesh.faces[:, 0]]
+    shells = _components(len(mesh.vertices), mesh.faces)[mesh.faces[:, 0]]
     signs = np.unique(np.sign(np.bincount(shells, volumes)[np.unique(shells)]))
     return int(signs[0]) if len(signs) == 1 else 0
 
 
-def _shell_of_vertex(mesh: Mesh) -> Ints:
-    """Labels connected parts by their lowest vertex: faces join their corners' labels until none changes."""
-    labels = np.arange(len(mesh.vertices))
+def consistently_wound(mesh: Mesh) -> Mesh:
+    """Turns over the faces of a watertight mesh that run against most of their shell, as a scan's may."""
+    start = mesh.faces.astype(np.int64).ravel()
+    end = np.roll(mesh.faces, -1, axis=1).astype(np.int64).ravel()
+    if mesh.is_closed or len(start) % 2:
+        return mesh
+    edges = np.minimum(start, end) << 32 | np.maximum(start, end)
+    one, other = np.argsort(edges).reshape(-1, 2).T
+    if not np.array_equal(edges[one], edges[other]):
+        return mesh
+    # Node 2k is face k as it is, and 2k + 1 is that face turned over. Linked nodes agree along an edge.
+    links = np.column_stack([one // 3 * 2, other // 3 * 2 + (start[one] == start[other])])
+    as_it_is, turned = _components(2 * len(mesh.faces), np.vstack([links, links ^ 1])).reshape(-1, 2).T
+    votes = np.bincount(as_it_is, minlength=2 * len(mesh.faces))
+    is_outvoted = votes[turned] > votes[as_it_is]
+    return replace(mesh, faces=np.where(is_outvoted[:, None], mesh.faces[:, ::-1], mesh.faces))
+
+
+def _components(count: int, links: Ints) -> Ints:
+    """Labels connected nodes by their lowest: each row of `links` joins its labels until none changes."""
+    labels = np.arange(count)
     while True:
-        corners = labels[mesh.faces]
-        lowest = corners.min(axis=1)
-        if (corners == lowest[:, None]).all():
+        linked = labels[links.T]
+        lowest = linked.min(axis=0)
+        if (linked == lowest).all():
             return labels
-        np.minimum.at(labels, corners.ravel(), np.repeat(lowest, 3))
+        np.minimum.at(labels, linked.ravel(), np.tile(lowest, len(linked)))
         while not np.array_equal(labels, shorter := labels[labels]):
             labels = shorter

@@ -190,14 +190,17 @@ class Rasterizer:
         GL.glBindVertexArray(uploaded.vertex_array)
 
         faces = mesh.faces
-        is_dense = len(faces) >= max(_FEWEST_CULLED_FACES, _FEWEST_CULLED_FACES_PER_PX * slot.box.area)
-        if self._is_software and is_dense and determinant and not is_cut:
+        if self._is_software and len(faces) >= _FEWEST_CULLED_FACES and determinant and not is_cut:
             viewpoint = np.linalg.solve(camera_from_vertex[:, :3], -camera_from_vertex[:, 3])
-            pixel_from_vertex[:2] -= np.outer([slot.box.x0, slot.box.y0], pixel_from_vertex[2])
-            faces = mesh.faces_on_pixel_centres(pixel_from_vertex, viewpoint)
-            self._fill(GL.GL_ELEMENT_ARRAY_BUFFER, self._culled_face_buffer, faces)
-        else:
+            if len(faces) >= _FEWEST_CULLED_FACES_PER_PX * slot.box.area:
+                pixel_from_vertex[:2] -= np.outer([slot.box.x0, slot.box.y0], pixel_from_vertex[2])
+                faces = mesh.faces_on_pixel_centres(pixel_from_vertex, viewpoint)
+            elif mesh.winding:
+                faces = mesh.front_faces(viewpoint)
+        if faces is mesh.faces:
             GL.glBindBuffer(GL.GL_ELEMENT_ARRAY_BUFFER, uploaded.face_buffer)
+        else:
+            self._fill(GL.GL_ELEMENT_ARRAY_BUFFER, self._culled_face_buffer, faces)
         GL.glDrawElements(GL.GL_TRIANGLES, faces.size, GL.GL_UNSIGNED_INT, None)
 
     def _upload(self, mesh: Mesh) -> _Uploaded:

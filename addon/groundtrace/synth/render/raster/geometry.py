@@ -63,6 +63,15 @@ class _InView(NamedTuple):
     def z_m(self) -> float:
         return self.camera_from_vertex[2, 3]
 
+    @property
+    def is_wholly_ahead(self) -> bool:
+        return self.z_m - self.radius_m > NEAR_M
+
+    @property
+    def viewpoint(self) -> Floats:
+        """The camera's position among the vertices."""
+        return np.linalg.solve(self.camera_from_vertex[:, :3], -self.camera_from_vertex[:, 3])
+
 
 def _in_view(objects: Objects, camera: Camera, camera_from_world: Floats) -> Iterator[_InView]:
     """The objects whose bounding spheres reach into the camera's frustum."""
@@ -132,22 +141,22 @@ class GeometryPasses:
             texel_m = max(seen.z_m, seen.radius_m) / focal_px
             metres_per_unit = 2 * seen.radius_m / seen.obj.mesh.diagonal
             program.set(pose=seen.pose)
-            for triangles in self._mesh(seen.obj).shadow_casters(texel_m / metres_per_unit):
-                triangles.draw()
+            for geometry, triangles in self._mesh(seen.obj).shadow_casters(texel_m / metres_per_unit):
+                can_cull = self._is_software and geometry.winding and seen.is_wholly_ahead
+                triangles.draw(geometry.front_faces(seen.viewpoint) if can_cull else None)
 
     def _draw_part(self, part: Part, seen: _InView, camera: Camera) -> None:
         """Leaves out only triangles that cannot show at any pixel's centre."""
         GL = self._gl
         geometry = part.geometry
-        is_wholly_ahead = seen.z_m - seen.radius_m > NEAR_M
-        if len(geometry.faces) < DENSE_FACES or not is_wholly_ahead:
+        if len(geometry.faces) < DENSE_FACES or not seen.is_wholly_ahead:
             part.triangles.draw()
             return
         subset = None
         area_px = camera.fx * camera.fy * (seen.radius_m / seen.z_m) ** 2
         if self._is_software and len(geometry.faces) > _DENSE_FACES_PER_PX * area_px:
-            viewpoint = np.linalg.solve(seen.camera_from_vertex[:, :3], -seen.camera_from_vertex[:, 3])
-            subset = geometry.faces_on_pixel_centres(camera.K @ seen.camera_from_vertex, viewpoint)
+            pixel_from_vertex = camera.K @ seen.camera_from_vertex
+            subset = geometry.faces_on_pixel_centres(pixel_from_vertex, seen.viewpoint, camera.image)
         if geometry.winding:
             GL.glEnable(GL.GL_CULL_FACE)
             GL.glCullFace(GL.GL_BACK if geometry.winding > 0 else GL.GL_FRONT)

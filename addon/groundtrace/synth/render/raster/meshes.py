@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from ....core.color import to_linear
 from ....core.mesh import CREASE_DEG, Material, Mesh
 from ....core.poses import Floats, Ints
-from ....labelling.culling import RasterMesh, faces_in_spatial_order, outward_winding
+from ....labelling.culling import RasterMesh, consistently_wound, faces_in_spatial_order, outward_winding
 from .gl import Texture, Triangles
 
 DENSE_FACES = 2000
@@ -44,9 +44,12 @@ class UploadedMesh:
 
     def __init__(self, GL: Any, mesh: Mesh) -> None:
         self._gl = GL
+        self.winding = 0
+        if len(mesh.faces) >= DENSE_FACES:
+            mesh = consistently_wound(mesh)
+            self.winding = outward_winding(mesh.welded())
         self._mesh = mesh
-        self._simplified: dict[int, Triangles] = {}
-        self.winding = outward_winding(mesh.welded()) if len(mesh.faces) >= DENSE_FACES else 0
+        self._simplified: dict[int, tuple[RasterMesh, Triangles]] = {}
         shaded = with_normals(mesh)
         groups = [(material, faces) for material, faces in shaded.material_groups() if len(faces)]
         self.parts = [self._upload(shaded, material, faces) for material, faces in groups]
@@ -70,22 +73,24 @@ class UploadedMesh:
         }
         return Part(material, maps, colors is not None, geometry, triangles)
 
-    def shadow_casters(self, texel: float) -> list[Triangles]:
+    def shadow_casters(self, texel: float) -> list[tuple[RasterMesh, Triangles]]:
         """The mesh for a shadow map whose texels have this size, in the mesh's own unit."""
         if len(self._mesh.faces) < DENSE_FACES:
-            return [part.triangles for part in self.parts]
+            return [(part.geometry, part.triangles) for part in self.parts]
         level = math.ceil(math.log2(1.5 * texel))
         if level not in self._simplified:
             coarse = clustered(self._mesh, 2.0**level)
-            self._simplified[level] = Triangles(
-                self._gl, [coarse.vertices - origin_of(self._mesh)], coarse.faces
-            )
+            vertices = (coarse.vertices - origin_of(self._mesh)).astype(np.float32)
+            geometry = RasterMesh(vertices, coarse.faces.astype(np.uint32), self.winding)
+            self._simplified[level] = geometry, Triangles(self._gl, [vertices], geometry.faces)
         return [self._simplified[level]]
 
     def free(self) -> None:
         for texture in self._textures:
             texture.free()
-        for triangles in (*(part.triangles for part in self.parts), *self._simplified.values()):
+        for part in self.parts:
+            part.triangles.free()
+        for _, triangles in self._simplified.values():
             triangles.free()
 
 
@@ -94,7 +99,8 @@ def origin_of(mesh: Mesh) -> Floats:
 
     It is rounded as a dump's model file is, so that the mask pass gets the very same vertices from that.
     """
-    return mesh.bounds.astype(np.float32).mean(axis=0, dtype=float)
+    low, high = mesh.bounds.astype(np.float32).astype(float)
+    return (low + high) / 2
 
 
 def with_normals(mesh: Mesh) -> Mesh:
