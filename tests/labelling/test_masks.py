@@ -177,6 +177,25 @@ def test_culling_the_triangles_of_a_dense_mesh_changes_no_pixel(seed, monkeypatc
     assert len(kept[0]) < 0.6 * len(faces)
 
 
+@pytest.mark.parametrize("inside_out", [False, True])
+def test_a_scan_with_flipped_faces_is_culled_as_closed_and_has_no_holes(inside_out):
+    solid = trimesh.creation.icosphere(4, 0.3)
+    faces = np.array(solid.faces[:, ::-1] if inside_out else solid.faces)
+    scanned = faces.copy()
+    scanned[::7] = scanned[::7, ::-1]
+    whole, scan = (Mesh(np.array(solid.vertices), one) for one in (faces, scanned))
+    assert RasterMesh.of(scan).winding == (-1 if inside_out else 1)
+    camera, placed = Camera(300, 300, 80, 80, 160, 160), pose(np.eye(3), (0, 0, 1.3))
+    depths = []
+    for mesh in (whole, scan):
+        (patch,) = shared_rasterizer().draw(
+            [PosedMesh(mesh, placed)], camera, camera.image, PROFILES["exact"]
+        )
+        depths.append(patch.inverse_depth.copy())
+    assert depths[0].any()
+    np.testing.assert_allclose(*depths, rtol=1e-5)
+
+
 def test_a_thread_that_ends_leaves_the_other_threads_rasterizers_working():
     box = [PosedMesh(Mesh.box(np.full(3, -0.1), np.full(3, 0.1)), pose(np.eye(3), (0, 0, 1.1)))]
 

@@ -23,6 +23,7 @@ _EDGE_ON_COSINE = 0.1
 # A vertex's column and row are each counted in 16 bits, in halves of a pixel.
 _FARTHEST_PX = 2**13
 _UNCHECKED: Final = "wrap"  # the mode in which `take` is fastest
+_NO_FACES = np.empty(0, dtype=np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +38,10 @@ class RasterMesh:
 
     @classmethod
     def of(cls, mesh: Mesh) -> "RasterMesh":
-        ordered = in_drawing_order(consistently_wound(mesh))
+        winding, two_sided = outward_winding(mesh)
+        ordered = in_drawing_order(with_both_sides(mesh, two_sided))
         vertices = np.ascontiguousarray(ordered.vertices - mesh.centre, dtype=np.float32)
-        return cls(vertices, np.ascontiguousarray(ordered.faces, dtype=np.uint32), outward_winding(ordered))
+        return cls(vertices, np.ascontiguousarray(ordered.faces, dtype=np.uint32), winding)
 
     @cached_property
     def _homogeneous(self) -> NDArray[np.float32]:
@@ -131,35 +133,53 @@ def in_drawing_order(mesh: Mesh) -> Mesh:
     return Mesh(mesh.vertices[used[order]], np.argsort(order)[corners].reshape(-1, 3))
 
 
-def outward_winding(mesh: Mesh) -> int:
+def outward_winding(mesh: Mesh) -> tuple[int, Ints]:
     """1 or -1 if the mesh is made of closed shells that all face outwards, or all inwards. Otherwise 0.
 
     From outside such a mesh, every ray meets a face that looks at it first, so the others can be skipped.
+    That holds for a scan with flipped faces too, if they get both sides, and so do the faces around them,
+    where the surface is often folded. The indices of all these come second.
     """
+    flipped = _NO_FACES if mesh.is_closed else _flipped_faces(mesh)
+    if len(flipped):
+        faces = mesh.faces.copy()
+        faces[flipped] = faces[flipped, ::-1]
+        mesh = Mesh(mesh.vertices, faces)
     if not mesh.is_closed:
-        return 0
+        return 0, _NO_FACES
     volumes = np.einsum("ij,ij->i", mesh.vertices[mesh.faces[:, 0]] - mesh.centre, mesh.area_vectors)
     shells = _components(len(mesh.vertices), mesh.faces)[mesh.faces[:, 0]]
     signs = np.unique(np.sign(np.bincount(shells, volumes)[np.unique(shells)]))
-    return int(signs[0]) if len(signs) == 1 else 0
+    if len(signs) != 1:
+        return 0, _NO_FACES
+    return int(signs[0]), np.flatnonzero(np.isin(mesh.faces, mesh.faces[flipped]).any(axis=1))
 
 
-def consistently_wound(mesh: Mesh) -> Mesh:
-    """Turns over the faces of a watertight mesh that run against most of their shell, as a scan's may."""
+def with_both_sides(mesh: Mesh, chosen: Ints) -> Mesh:
+    """Adds a reversed copy of each of the chosen faces."""
+    if not len(chosen):
+        return mesh
+    materials = mesh.face_materials
+    if materials is not None:
+        materials = np.concatenate([materials, materials[chosen]])
+    return replace(mesh, faces=np.vstack([mesh.faces, mesh.faces[chosen, ::-1]]), face_materials=materials)
+
+
+def _flipped_faces(mesh: Mesh) -> Ints:
+    """Those that run against most of their shell, if the mesh is watertight."""
+    if len(mesh.faces) % 2:
+        return _NO_FACES
     start = mesh.faces.astype(np.int64).ravel()
     end = np.roll(mesh.faces, -1, axis=1).astype(np.int64).ravel()
-    if mesh.is_closed or len(start) % 2:
-        return mesh
     edges = np.minimum(start, end) << 32 | np.maximum(start, end)
     one, other = np.argsort(edges).reshape(-1, 2).T
     if not np.array_equal(edges[one], edges[other]):
-        return mesh
-    # Node 2k is face k as it is, and 2k + 1 is that face turned over. Linked nodes agree along an edge.
+        return _NO_FACES
+    # Node 2k is face k as it is, and 2k + 1 is that face reversed. Linked nodes agree along an edge.
     links = np.column_stack([one // 3 * 2, other // 3 * 2 + (start[one] == start[other])])
-    as_it_is, turned = _components(2 * len(mesh.faces), np.vstack([links, links ^ 1])).reshape(-1, 2).T
-    votes = np.bincount(as_it_is, minlength=2 * len(mesh.faces))
-    is_outvoted = votes[turned] > votes[as_it_is]
-    return replace(mesh, faces=np.where(is_outvoted[:, None], mesh.faces[:, ::-1], mesh.faces))
+    as_given, as_reversed = _components(2 * len(mesh.faces), np.vstack([links, links ^ 1])).reshape(-1, 2).T
+    votes = np.bincount(as_given, minlength=2 * len(mesh.faces))
+    return np.flatnonzero(votes[as_reversed] > votes[as_given])
 
 
 def _components(count: int, links: Ints) -> Ints:

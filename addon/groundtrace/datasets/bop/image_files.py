@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from ...core.camera import Box, Camera
@@ -101,8 +102,8 @@ def mask_png(mask: Mask, width: int, height: int) -> bytes:
 
 
 def _deflate(data: bytes | memoryview) -> bytes:
-    compressor = zlib.compressobj(1, zlib.DEFLATED, -10, 4, zlib.Z_RLE)
-    return compressor.compress(data) + compressor.flush(zlib.Z_SYNC_FLUSH)
+    compressor = isal_zlib.compressobj(1, isal_zlib.DEFLATED, -10, 1)
+    return compressor.compress(data) + compressor.flush(isal_zlib.Z_SYNC_FLUSH)
 
 
 @lru_cache(maxsize=1024)
@@ -112,7 +113,9 @@ def _blank_rows(count: int, stride: int) -> bytes:
 
 @lru_cache(maxsize=64)
 def _zeros(count: int) -> bytes:
-    return _deflate(bytes(count))
+    """By zlib, whose bytes do not depend on the processor: `_read_own_mask` looks for them."""
+    compressor = zlib.compressobj(1, zlib.DEFLATED, -10, 4, zlib.Z_RLE)
+    return compressor.compress(bytes(count)) + compressor.flush(zlib.Z_SYNC_FLUSH)
 
 
 def fitting_depth_scale(farthest_m: float, preferred: float) -> float:

@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import cast
 
 from ...core.errors import GroundtraceError, GroundtraceWarning
 from ...core.mask import EMPTY, Mask
 from ...core.messages import count
 from ...core.poses import Floats
+from ...datasets.bop.writer import MaskFolders
 from ...datasets.dump.dataset import DumpDataset
-from ...datasets.image import Image, render_masks
+from ...datasets.image import Image, MaskSource, render_masks
 from ...datasets.reader import open_dataset
 from ...formats.base import FinishedExport, PlacedScene, Summary
-from ...formats.bop import BopFormat, LabelledImage
+from ...formats.bop import BopFormat, DerivedImage, LabelledImage
 from ...formats.driver import write_batch
 from ...formats.export_folder import claim_folder, export_output, mark_complete
 from ...formats.options import BopOptions
@@ -25,18 +28,41 @@ from .render_job import RunFolder
 _CLASSES_SHOWN = 20
 
 
-class _RunBopFormat(BopFormat):
-    """Rasterizes only the full masks that are written, and that the renderer has not supplied."""
+@dataclass(frozen=True, eq=False)
+class RendererMasks:
+    """What the raster engine knows of a frame that it has just stored."""
 
-    def __init__(self, dataset: DumpDataset, silhouettes: Mapping[str, Mapping[int, Mask]]) -> None:
+    visible_masks: list[Mask]
+    """By the actor's index."""
+    silhouettes: Mapping[int, Mask]
+    """`Rendering.silhouettes`"""
+
+    def visible(self, index: int) -> Mask:
+        return self.visible_masks[index]
+
+    def require_intact(self) -> None:
+        """This process has just hashed the frame's files."""
+
+
+class _RunBopFormat(BopFormat):
+    """Reads and rasterizes only the masks that are written, and that the renderer has not supplied."""
+
+    def __init__(self, dataset: DumpDataset, supplied: Mapping[str, RendererMasks]) -> None:
         super().__init__(BopOptions(), dataset)
-        self._silhouettes = silhouettes
+        self._supplied = supplied
+
+    def derive(self, source: Image, folders: MaskFolders | None) -> DerivedImage:
+        if source.name in self._supplied:
+            masks = cast(MaskSource, self._supplied[source.name])  # `label` gives the full masks
+            instances = tuple(replace(one, masks=masks) for one in source.instances)
+            source = replace(source, masks=masks, instances=instances)
+        return super().derive(source, folders)
 
     def label(self, image: Image, depth_m: Floats | None) -> LabelledImage:
-        if image.name not in self._silhouettes:
+        if image.name not in self._supplied:
             return super().label(image, depth_m)
         invisible = {one.index + 1: EMPTY for one in image.instances if not one.mask_visib.count}
-        masks = masks_with_silhouettes(image, {**self._silhouettes[image.name], **invisible})
+        masks = masks_with_silhouettes(image, {**self._supplied[image.name].silhouettes, **invisible})
         return LabelledImage(image, masks, depth_m, [])
 
 
@@ -54,13 +80,13 @@ def label_scene(
     run: RunFolder,
     scene: int,
     frame_ids: list[str],
-    silhouettes: Mapping[str, Mapping[int, Mask]] | None = None,
+    supplied: Mapping[str, RendererMasks] | None = None,
 ) -> Summary:
-    """`silhouettes` holds `Rendering.silhouettes` by frame. It saves time, and changes no file."""
+    """`supplied` is by frame. It saves time, and changes no file."""
     dataset = DumpDataset(run.dump, {scene: frame_ids})
     with exclusive(run.work / "capture.lock", run.root, wait=True):
         claim_folder(run.bop, ExportSettings.of("bop", {}), run.dump.capture.config_sha256)
-    writer = _RunBopFormat(dataset, silhouettes or {})
+    writer = _RunBopFormat(dataset, supplied or {})
     (batch,) = writer.batches([PlacedScene(dataset.scenes[0], "train_pbr")])
     with exclusive(run.work / "locks" / f"derive-{scene:06d}", run.bop, wait=True):
         return write_batch(writer, export_output(run.bop, run.work), batch)

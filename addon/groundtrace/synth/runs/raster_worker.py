@@ -11,18 +11,19 @@ from ...datasets.dump.records import Capture
 from ...formats.base import Summary
 from ...io.files import exclusive
 from ...jobs.child_process import ChildLostError
+from ...labelling.masks import split_identity
 from ..recipe.plan import Plan
 from ..render.frames import FinishedFrame, finish_frame
 from ..render.raster.renderer import RasterRenderer
 from ..scene.builder import SceneBuilder, needs_blender
 from ..scene.scene import Scene, View
 from .blender_process import Blender
-from .bop_export import label_scene
+from .bop_export import RendererMasks, label_scene
 from .render_job import RenderJob
 from .scene_output import declare_models, missing_frames, store_frame
 
 _PHYSICS_TRIES = 3
-_MOST_FRAMES_OF_SILHOUETTES = 100  # kept until their scene is labelled. The mask pass draws the others again.
+_MOST_FRAMES_OF_MASKS = 100  # kept until their scene is labelled. The mask pass draws the others again.
 
 _per_thread = threading.local()
 
@@ -81,23 +82,24 @@ class RasterWorker:
         try:
             # A worker whose scheduler was killed may still be finishing this scene.
             with exclusive(job.run.work / "locks" / f"render-{number:06d}", job.run.dump.root, wait=True):
-                silhouettes = self._render_missing_frames(number)
+                masks = self._render_missing_frames(number)
         except GroundtraceError as failure:
             return failure
-        return label_scene(job.run, number, job.frame_ids(number), silhouettes)
+        return label_scene(job.run, number, job.frame_ids(number), masks)
 
     @cached_property
     def _capture(self) -> Capture:
         return declare_models(self._job, self._frames.builder, self._frames.blender_versions())
 
-    def _render_missing_frames(self, number: int) -> Mapping[str, dict[int, Mask]]:
-        """Returns the silhouettes that came with them, by frame."""
+    def _render_missing_frames(self, number: int) -> Mapping[str, RendererMasks]:
+        """Returns the masks that came with them, by frame."""
         config_sha256 = self._capture.config_sha256
         scene = self._frames.build(number, missing_frames(self._job, number))
-        kept: dict[str, dict[int, Mask]] = {}
+        kept: dict[str, RendererMasks] = {}
         for view in scene.views:
             finished, silhouettes = self._frames.render(scene, view, config_sha256)
             store_frame(self._job, finished)
-            if len(kept) < _MOST_FRAMES_OF_SILHOUETTES:
-                kept[finished.frame.id] = silhouettes
+            if len(kept) < _MOST_FRAMES_OF_MASKS:
+                visible = split_identity(finished.identity, len(finished.frame.actors))
+                kept[finished.frame.id] = RendererMasks(visible, silhouettes)
         return kept

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from ....core.color import to_linear
 from ....core.mesh import CREASE_DEG, Material, Mesh
 from ....core.poses import Floats, Ints
-from ....labelling.culling import RasterMesh, consistently_wound, faces_in_spatial_order, outward_winding
+from ....labelling.culling import RasterMesh, faces_in_spatial_order, outward_winding, with_both_sides
 from .gl import Texture, Triangles
 
 DENSE_FACES = 2000
@@ -46,8 +46,8 @@ class UploadedMesh:
         self._gl = GL
         self.winding = 0
         if len(mesh.faces) >= DENSE_FACES:
-            mesh = consistently_wound(mesh)
-            self.winding = outward_winding(mesh.welded())
+            self.winding, two_sided = outward_winding(mesh.welded())
+            mesh = with_both_sides(mesh, two_sided)
         self._mesh = mesh
         self._simplified: dict[int, tuple[RasterMesh, Triangles]] = {}
         shaded = with_normals(mesh)
@@ -135,7 +135,7 @@ def _smooth_fans(faces: Ints, face_normals: Floats) -> Ints:
     # Edge k leaves corner k. Its twin is the edge of another face that runs the other way.
     forwards = start << 32 | end
     backwards = end << 32 | start
-    order = np.argsort(forwards)
+    order = np.argsort(forwards, kind="stable")  # of several twins, the first counts
     twins = order[np.searchsorted(forwards[order], backwards).clip(max=len(order) - 1)]
     cosines = np.einsum("ij,ij->i", face_normals[corners // 3], face_normals[twins // 3])
     is_smooth = (forwards[twins] == backwards) & (cosines > np.cos(np.radians(CREASE_DEG)))
