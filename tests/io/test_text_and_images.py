@@ -66,3 +66,12 @@ def test_a_photograph_is_read_upright(tmp_path, suffix, orientation, quarter_tur
     upright = np.rot90(stored, quarter_turns)
     assert image_size(path) == upright.shape[1::-1]
     assert np.array_equal(read_rgb(path) > 127, upright > 127)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+def test_a_sideways_image_has_the_size_that_it_is_read_with(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    path = tmp_path / f"sideways{suffix}"
+    Image.new("RGB", (40, 20)).save(path, exif=exif)
+    assert image_size(path) == read_rgb(path).shape[1::-1] == (20, 40)

@@ -68,6 +68,8 @@ def _orientation(image: Image.Image) -> int:
 def image_size(path: Path) -> tuple[int, int]:
     """Width and height of what `read_rgb` returns, from the header alone."""
     with _opened(path) as image:
+        if image.format == "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
+            image.load()  # Pillow turns a TIFF itself, as it decodes it
         if _orientation(image) in _SIDEWAYS:
             return image.height, image.width
         return image.size
