@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 
 from groundtrace.core.poses import look_at, pose, random_rotation, rotation_about, rotation_between
 from groundtrace.models.stable_poses import common_up, stable_poses
-from groundtrace.synth.recipe.schema import ThingKind
+from groundtrace.synth.recipe.schema import ClutterKind
 from groundtrace.synth.scene.procedural_clutter import make_clutter_object
 from groundtrace.synth.scene.procedural_textures import paint_collage
 from groundtrace.synth.scene.scatter import Footprints, outline_of
@@ -76,17 +76,17 @@ def test_outlines_that_share_a_point_are_in_each_others_way_and_distant_ones_are
         assert taken.in_the_way(outline_of(points), np.ptp(points, axis=0) * [(1.01, 0, 0)]) == [None]
 
 
-def test_things_have_the_size_that_was_asked_for_and_never_repeat():
-    things = [make_clutter_object(rng(seed), 0.005, [np.array([1.0, 0, 0])]) for seed in range(60)]
-    assert [thing.mesh.diagonal for thing in things] == pytest.approx([0.005] * 60)
-    assert len({thing.mesh.vertices.tobytes() for thing in things}) == 60
-    assert len({thing.kind for thing in things}) >= 5
-    red = sum(thing.mesh.colors[0, 0] > 150 and thing.mesh.colors[0, 1:].max() < 30 for thing in things)
+def test_clutter_objects_have_the_size_that_was_asked_for_and_never_repeat():
+    clutter = [make_clutter_object(rng(seed), 0.005, [np.array([1.0, 0, 0])]) for seed in range(60)]
+    assert [item.mesh.diagonal for item in clutter] == pytest.approx([0.005] * 60)
+    assert len({item.mesh.vertices.tobytes() for item in clutter}) == 60
+    assert len({item.kind for item in clutter}) >= 5
+    red = sum(item.mesh.colors[0, 0] > 150 and item.mesh.colors[0, 1:].max() < 30 for item in clutter)
     assert 30 < red < 55  # most have about the model's colour, and not all
 
 
-@pytest.mark.parametrize("kind", get_args(ThingKind))
-def test_things_are_of_the_kinds_that_were_asked_for(kind):
+@pytest.mark.parametrize("kind", get_args(ClutterKind))
+def test_clutter_objects_are_of_the_kinds_that_were_asked_for(kind):
     kinds = {make_clutter_object(rng(seed), 1, [], [kind, "cable"]).kind for seed in range(20)}
     assert kinds == {kind, "cable"}
 
