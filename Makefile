@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test test-fast test-blender5 test-gui lint bench extension setup lock
+.PHONY: run test test-fast test-blender5 test-gui lint docs bench extension setup lock
 
 run: setup
 	$(BIN)/groundtrace generate clutter
@@ -26,7 +26,10 @@ test-gui: extension
 extension: setup
 	$(BIN)/python scripts/build_extension.py
 
-lint: setup
+docs: setup
+	$(BIN)/mkdocs build --strict
+
+lint: setup docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports

@@ -7,7 +7,7 @@ set -eu
 root=${GROUNDTRACE_BLENDER_ROOT:-${XDG_CACHE_HOME:-$HOME/.cache}/groundtrace/blender-root}
 
 if [ "$(id -u)" != 0 ]; then
-    echo "A Debian system can only be entered as root. To use a Blender of your own, see docs/extension.md." >&2
+    echo "A Debian system can only be entered as root. To use a Blender of your own, see CONTRIBUTING.md." >&2
     exit 2
 fi
 

@@ -1,7 +1,7 @@
 """Synthetic 6D-pose datasets whose labels match their pixels, and tools for any BOP dataset.
 
-The names below are the whole public API (docs/python-api.md); submodules may change. Each is imported
-when it is first used, so `import groundtrace` needs neither Blender nor OpenGL.
+The names below are the whole public API (docs/reference/python-api.md); submodules may change. Each is
+imported when it is first used, so `import groundtrace` needs neither Blender nor OpenGL.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-# A picking cell: a rig of two calibrated cameras over a full tote. docs/cell.md turns it into your own.
+# Two calibrated cameras over a full tote. docs/guides/bin-picking.md turns it into your own cell.
 scenes: 2
 frames: 2
 recentre: far

@@ -1,6 +1,7 @@
 """RGB-D captures of a still scene with known poses, ray-cast without groundtrace."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from scipy.spatial.transform import Rotation
 from groundtrace.core.camera import Camera
 from groundtrace.sensors.depth_sensor import PRESETS, ExactView, measure_depth
 
+from .depth import perturbed
 from .paths import CHECKOUT
 from .raycast import cast, load
 
@@ -155,3 +157,18 @@ def capture_scene(
     for name, content in (("camera", camera), ("poses", poses), ("models/models_info", info)):
         (folder / f"{name}.json").write_text(json.dumps(content))
     return made
+
+
+def write_guide_files(folder):
+    """The files that the guide on labelling a real test set reads."""
+    made = capture_scene(folder)
+    rng = np.random.default_rng(0)
+    rough = {
+        (0, obj_id): perturbed(made.truth(0, obj_id), rng, np.radians(10), 0.015) for obj_id in made.meshes
+    }
+    made.estimates(folder / "rough.csv", rough)
+    return made
+
+
+if __name__ == "__main__":
+    write_guide_files(Path(sys.argv[1]))

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 import groundtrace
 from groundtrace.core.camera import Camera
 from groundtrace.verification.pose_estimation import solve_pnp
-from support.captures import BOARD, SCENE, capture_scene, error, pose_of
+from support.captures import BOARD, SCENE, capture_scene, error, pose_of, write_guide_files
 from support.commands import error_codes, findings, refused, run
 from support.datasets import contents, editing
 from support.depth import add_errors_mm, disturb_poses, edit_depth, perturbed
@@ -27,7 +27,7 @@ needs_lmo = pytest.mark.skipif(not LMO.is_dir(), reason="GROUNDTRACE_LMO names n
 
 @pytest.fixture(scope="module")
 def noisy(tmp_path_factory):
-    return capture_scene(tmp_path_factory.mktemp("noisy"))
+    return write_guide_files(tmp_path_factory.mktemp("noisy"))
 
 
 @pytest.fixture(scope="module")
@@ -61,9 +61,8 @@ def rows(dataset):
 
 def test_the_guides_commands_label_all_views_from_a_board_alone(noisy, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(noisy.folder, tmp_path / "work"))
-    noisy.estimates(tmp_path / "work/rough.csv", rough(noisy, [(0, 1), (0, 2), (0, 3)]))
     originals = contents(tmp_path / "work/captures")
-    commands = re.findall(r"(?m)^groundtrace (.*)", (CHECKOUT / "docs/real-captures.md").read_text())
+    commands = re.findall(r"(?m)^groundtrace (.*)", (CHECKOUT / "docs/guides/real-test-set.md").read_text())
     for command in commands:
         run(*shlex.split(command))
     errors = noisy.errors(tmp_path / "work/real")

@@ -129,7 +129,7 @@ def _open_document(contents: list[bytes], path: Path) -> Any:
         from OCP.TCollection import TCollection_ExtendedString
         from OCP.TDocStd import TDocStd_Document
     except ImportError:
-        remedy = "Run `pip install 'groundtrace[step]'`"
+        remedy = "Run `pip install cadquery-ocp-novtk`"
         raise SetupError(path, "reading STEP needs OpenCASCADE", remedy) from None
     Message.DefaultMessenger_s().ChangePrinters().Clear()  # its remarks would spoil a command's JSON
     document = TDocStd_Document(TCollection_ExtendedString("XmlXCAF"))

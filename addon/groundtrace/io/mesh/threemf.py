@@ -33,7 +33,7 @@ def _convert(content: bytes, path: Path) -> list[Part]:
     try:
         import lib3mf
     except ImportError:
-        raise SetupError(path, "reading 3MF needs lib3mf", "Run `pip install 'groundtrace[3mf]'`") from None
+        raise SetupError(path, "reading 3MF needs lib3mf", "Run `pip install lib3mf`") from None
     with ZipFile(io.BytesIO(content)) as package:
         if _SLICER_SETTINGS in package.namelist() and _HELPER_VOLUME.search(package.read(_SLICER_SETTINGS)):
             raise InputError(path, *_HAS_HELPERS)

@@ -18,7 +18,7 @@ from ...io.files import expand_home, read_text
 from ...io.records import convert
 from .schema import FORMAT_VERSION, QUALITIES, Recipe
 
-REMEDY = "Correct the recipe; docs/recipes.md lists every key"
+REMEDY = "Correct the recipe; docs/reference/recipe-keys.md lists every key"
 _MAX_BYTES = 1_000_000
 _MAX_NODES = 200_000
 _PATH_KEYS = {"environment": ("blend", "hdris", "textures", "backgrounds"), "camera": ("file",)}

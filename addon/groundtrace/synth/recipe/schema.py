@@ -246,7 +246,8 @@ class SpawnZone(Section, kw_only=True):
     heaped: Share = 0.0
     """For `scatter`: the share of instances that are lowered, tilted, onto the others until they touch."""
     assume_up: bool = True
-    """If not, only a BOP model or one with `up` has a way up. The others stand on a flat base."""
+    """For `scatter`: if false, only a BOP model, or one with `up` or `up_directions`, has a way up. For
+    `upright`, the others take a stable pose on a flat base."""
 
     @property
     def is_concave(self) -> bool:

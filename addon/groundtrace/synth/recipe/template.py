@@ -51,7 +51,7 @@ _COMMENTS = {
     "samples": "of Cycles, for each pixel",
 }
 _OPENING = """\
-# A groundtrace recipe. docs/recipes.md lists every key.
+# A groundtrace recipe. docs/reference/recipe-keys.md lists every key.
 #
 #   groundtrace preview THIS_FILE     shows a few images, in seconds
 #   groundtrace generate THIS_FILE    renders the dataset
