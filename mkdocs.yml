@@ -6,6 +6,7 @@ use_directory_urls: false  # so that the pages open straight from the disk
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from the network
+extra_css: [manual.css]
 
 hooks: [scripts/manual_pages.py]
 
@@ -16,6 +17,7 @@ plugins:
         python:
           paths: [addon]
           options:
+            extensions: [scripts/manual_pages.py:OptionDefaults]
             docstring_style: google
             docstring_options: {warnings: false}  # tests/docs/test_names.py checks the docstrings
             show_root_heading: true

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import griffe
 import msgspec
 from mkdocs.structure.files import File, Files
 from msgspec import inspect as types
@@ -35,6 +36,14 @@ _TYPE_NAMES = {
     types.DictType: "mapping",
     types.AnyType: "list",
 }
+
+
+class OptionDefaults(griffe.Extension):
+    """Has mkdocstrings show an option's default, and not the whole call that declares it."""
+
+    def on_attribute_instance(self, *, attr: griffe.Attribute, **_: Any) -> None:
+        if isinstance(attr.value, griffe.ExprCall) and str(attr.value.function) == "option":
+            attr.value = attr.value.arguments[0]
 
 
 def on_files(files: Files, config: Any) -> Files:
@@ -83,7 +92,7 @@ def section_titles() -> dict[type, str]:
 
     def visit(kind: types.Type, path: str) -> None:
         if isinstance(kind, types.StructType) and kind.cls not in titles:
-            titles[kind.cls] = path
+            titles[kind.cls] = f"{path} as a mapping" if path in titles.values() else path
             for key in kind.fields:
                 visit(key.type, f"{path}.{key.name}")
         elif isinstance(kind, types.ListType):
@@ -120,7 +129,7 @@ def _alternatives(kind: types.Type, titles: dict[type, str]) -> list[str]:
         case types.LiteralType():
             return [f"`{value}`" for value in kind.values]
         case types.StructType():
-            anchor = titles[kind.cls].replace(".", "")
+            anchor = titles[kind.cls].replace(".", "").replace(" ", "-")
             return [f"[keys](#{anchor})"]
         case types.ListType():
             return [f"a list ({' or '.join(_alternatives(kind.item_type, titles))})"]
