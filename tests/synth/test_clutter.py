@@ -276,8 +276,11 @@ def test_a_texture_does_not_smear_on_a_turned_prop_or_a_wall(tmp_path):
         render={"denoise": False, "samples": 1},
         qa={"min_visible_targets": 0},
     )
-    run("generate", recipe, "--scenes", 1, "--frames", 1, "--resolution", "128x96", "--out", tmp_path / "run")
+    # At a lower resolution, the joints between the tiles would fall between the pixels.
+    run(
+        "generate", recipe, "--scenes", 1, "--frames", 1, "--resolution", "256x192", "--out", tmp_path / "run"
+    )
     grey = image(tmp_path / "run/dump/frames/plugin_000000/rgb.png").mean(axis=2)
-    for wall in (grey[:, :60], grey[:, 68:]):
+    for wall in (grey[:, :120], grey[:, 136:]):
         down, across = (np.abs(np.diff(wall, axis=axis)).mean() for axis in (0, 1))
         assert 0.3 < down / across < 3
