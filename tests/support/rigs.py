@@ -45,7 +45,8 @@ def generate(folder, camera, *flags):
     """Green cups on a red floor, under even light."""
     folder.mkdir(exist_ok=True)
     (folder / "color_ros.yaml").write_text(ROS_FILE)
-    cups = {"models": str(CAD / "cup.stl"), "units": "mm", "count": 6}
+    # Without symmetries, a keypoint is the same point of the mesh for every sensor.
+    cups = {"models": str(CAD / "cup.stl"), "units": "mm", "count": 6, "symmetries": []}
     floor = {"name": "floor", "shape": "plane", "size": [9, 9, 0], "surface": {"colors": [[0.8, 0, 0]]}}
     recipe = {
         "frames": 2,
