@@ -14,6 +14,7 @@ import trimesh
 import yaml
 
 import groundtrace
+from groundtrace.labelling.rasterizer import is_software, renderer_name
 from support import rigs
 from support.blender import blenderproc_run
 from support.commands import GROUNDTRACE, error_codes, refused, run
@@ -170,6 +171,34 @@ def test_what_only_cycles_can_draw_is_refused_by_its_key_before_any_work(tmp_pat
     ):
         with pytest.raises(groundtrace.InputError, match=name):
             groundtrace.synthesize("clutter", options=groundtrace.GenerateOptions(**{name: value}))
+
+
+def test_software_never_takes_a_gpus_place_in_silence(tmp_path, monkeypatch):
+    """As in a container that was given the GPU for computing alone."""
+    if not is_software(renderer_name()):
+        pytest.skip("OpenGL has a GPU here")
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-aa11, 81920'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    tiny = [
+        "generate",
+        "clutter",
+        "--engine",
+        "raster",
+        "--scenes",
+        1,
+        "--frames",
+        1,
+        "--resolution",
+        "32x24",
+    ]
+    tiny += ["--out", tmp_path / "run"]
+    assert "has only 1" in refused(*tiny, "--gpus", 1)
+    assert "OpenGL finds no GPU" in refused(*tiny, "--gpus", 0)
+    assert not (tmp_path / "run/dump").exists()
+    ran = run(*tiny)
+    assert "OpenGL finds no GPU" in ran.out + ran.err
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ class _BlenderPlace:
                 job.timeout_s,
                 gpu=self._gpu,
                 with_blenderproc=job.needs_blenderproc,
-                on_compiling=partial(render_job.post, job, "wait", COMPILING_NOTICE),
+                on_compiling=partial(render_job.post, job, "note", COMPILING_NOTICE),
             )
             held.callback(self.blender.close)
             self.renderer = CyclesRenderer(self.blender, _settings_of(job, self._gpu))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...core.errors import GroundtraceWarning, InputError, SetupError
-from ...core.messages import flag
+from ...core.messages import count, flag
 from ...core.options import option
 from ...datasets.dump.reader import Dump
 from ...datasets.dump.writer import refresh_index
@@ -187,9 +187,19 @@ def plan_and_blender(
         if options.native:
             raise InputError(flag("native"), "BlenderProc's writer needs a scene in Blender", USE_CYCLES)
         require_drawable(plan, blender)
+        if options.gpus and not isinstance(workers, Pool):
+            _require_gpu_numbers(options.gpus)
     if not plan.is_rasterized or needs_blender(plan):
         blender = _blender(options, workers)
     return plan, blender
+
+
+def _require_gpu_numbers(numbers: tuple[int, ...]) -> None:
+    """OpenGL would take another GPU for one that is not there."""
+    found = len(gpus.free_memory_of_gpus())
+    if 0 < found <= max(numbers):
+        cause = f"this process has only {count(found, 'GPU')}"
+        raise InputError(flag("gpus", max(numbers)), cause, "Count from 0")
 
 
 def _open_pools(job: RenderJob, workers: Workers, scenes: int, pools: ExitStack) -> tuple[Pool, Pool]:
@@ -263,6 +273,7 @@ def _job(
         blender=str(blender) if blender else None,
         device=options.device,
         gpus=chosen_gpus,
+        requires_gpus=bool(options.gpus),
         blenders=blenders,
         threads=threads,
         timeout_s=options.timeout_s,

@@ -15,7 +15,7 @@ from ...datasets.dump.records import frame_name
 from ...io.files import exclusive, list_names, read_json, write_json
 from ..recipe.plan import Plan
 
-NoticeKind = Literal["cycles", "opengl", "wait"]
+NoticeKind = Literal["cycles", "opengl", "note"]
 Announce = Callable[[str], None]
 """Shows one line while a run goes on."""
 
@@ -23,7 +23,7 @@ _WORDING = {
     "cycles": "Cycles renders on {}.",
     "raster": "The raster engine renders on {}.",
     "opengl": "Masks are drawn by {}.",
-    "wait": "{}",
+    "note": "{}",
 }
 
 
@@ -73,6 +73,8 @@ class RenderJob(Struct, kw_only=True):
     blender: str | None = None
     device: Literal["auto", "cpu"] = "auto"
     gpus: list[int] = []
+    requires_gpus: bool = False
+    """Whether the user named them."""
     blenders: int | None = None
     """How many one process may run. None is one for each scene that it has under way."""
     threads: int = 0
@@ -113,7 +115,7 @@ class WorkerMessages:
                 self._seen.add((kind, text))
                 is_engine = kind == "opengl" and self._job.plan.is_rasterized
                 self.announce(_WORDING["raster" if is_engine else kind].format(text))
-                if kind != "wait":
+                if kind != "note":
                     self._record(kind, text)
 
     def _record(self, kind: str, device: str) -> None:

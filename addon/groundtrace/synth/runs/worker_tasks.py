@@ -5,10 +5,11 @@ import threading
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from ...core.errors import GroundtraceError
+from ...core.errors import GroundtraceError, SetupError
+from ...core.messages import flag
 from ...formats.base import Summary
 from ...labelling.gl_context import prefer_cuda_device, prefer_software
-from ...labelling.rasterizer import renderer_name
+from ...labelling.rasterizer import is_software, renderer_name
 from . import gpus, render_job
 from .bop_export import label_scene
 from .render_job import RenderJob
@@ -16,6 +17,8 @@ from .render_job import RenderJob
 if TYPE_CHECKING:
     from .cycles_worker import CyclesWorker
     from .raster_worker import RasterWorker
+
+_ENABLE_GPU = "Install the GPU's EGL driver (in a container, set NVIDIA_DRIVER_CAPABILITIES=all)"
 
 # All are by the job's id.
 _cycles_workers: dict[str, "CyclesWorker"] = {}
@@ -57,7 +60,11 @@ def _stopped(scene: int) -> GroundtraceError:
 
 
 def open_mask_renderer(job: RenderJob) -> None:
-    """Opens OpenGL on one of the job's GPUs, and says which renderer that gave."""
+    """Opens OpenGL on one of the job's GPUs, and says which renderer that gave.
+
+    Raises:
+        SetupError: The raster engine was told to use GPUs, and would run in software.
+    """
     with _lock:
         is_first = job.id not in _mask_gpus
         if is_first:
@@ -68,8 +75,13 @@ def open_mask_renderer(job: RenderJob) -> None:
                 prefer_cuda_device(gpu)
             elif job.device == "cpu":
                 prefer_software()
+    lacks_gpu = job.gpus and job.plan.is_rasterized and is_software(renderer_name())
+    if lacks_gpu and job.requires_gpus:
+        raise SetupError(flag("gpus"), "OpenGL finds no GPU", f"{_ENABLE_GPU}, or leave the option out")
     if is_first:
         render_job.post(job, "opengl", renderer_name())
+        if lacks_gpu:
+            render_job.post(job, "note", f"OpenGL finds no GPU, though nvidia-smi does. {_ENABLE_GPU}.")
 
 
 def label_on_own_gpu(job: RenderJob, scene: int) -> Summary:
