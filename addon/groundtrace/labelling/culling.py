@@ -39,9 +39,8 @@ class RasterMesh:
     @classmethod
     def of(cls, mesh: Mesh) -> "RasterMesh":
         winding, two_sided = outward_winding(mesh)
-        ordered = in_drawing_order(with_both_sides(mesh, two_sided))
-        vertices = np.ascontiguousarray(ordered.vertices - mesh.centre, dtype=np.float32)
-        return cls(vertices, np.ascontiguousarray(ordered.faces, dtype=np.uint32), winding)
+        used, faces = drawing_order(with_both_sides(mesh, two_sided))
+        return cls(np.ascontiguousarray(mesh.vertices[used] - mesh.centre, dtype=np.float32), faces, winding)
 
     @cached_property
     def _homogeneous(self) -> NDArray[np.float32]:
@@ -125,12 +124,15 @@ def faces_in_spatial_order(mesh: Mesh) -> Ints:
     return mesh.faces[np.argsort(place_on_curve[mesh.faces[:, 0]], kind="stable")]
 
 
-def in_drawing_order(mesh: Mesh) -> Mesh:
-    """The same triangles along a space-filling curve, so that neighbours reuse their transformed vertices."""
+def drawing_order(mesh: Mesh) -> tuple[Ints, NDArray[np.uint32]]:
+    """Orders the triangles along a space-filling curve, so that neighbours reuse their transformed vertices.
+
+    Returns the vertices' indices in the order of their first use, and the faces as indices into those.
+    """
     faces = faces_in_spatial_order(mesh)
     used, first_use, corners = np.unique(faces, return_index=True, return_inverse=True)
     order = np.argsort(first_use)
-    return Mesh(mesh.vertices[used[order]], np.argsort(order)[corners].reshape(-1, 3))
+    return used[order], np.argsort(order).astype(np.uint32)[corners].reshape(-1, 3)
 
 
 def outward_winding(mesh: Mesh) -> tuple[int, Ints]:

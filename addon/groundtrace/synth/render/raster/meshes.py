@@ -12,7 +12,13 @@ from scipy.sparse.csgraph import connected_components
 from ....core.color import to_linear
 from ....core.mesh import CREASE_DEG, Material, Mesh
 from ....core.poses import Floats, Ints
-from ....labelling.culling import RasterMesh, faces_in_spatial_order, outward_winding, with_both_sides
+from ....labelling.culling import (
+    RasterMesh,
+    drawing_order,
+    faces_in_spatial_order,
+    outward_winding,
+    with_both_sides,
+)
 from .gl import Texture, Triangles
 
 DENSE_FACES = 2000
@@ -59,10 +65,9 @@ class UploadedMesh:
 
     def _upload(self, mesh: Mesh, material: Material, face_indices: Ints) -> Part:
         assert mesh.normals is not None
-        ordered = faces_in_spatial_order(Mesh(mesh.vertices, mesh.faces[face_indices]))
-        used, corners = np.unique(ordered, return_inverse=True)
+        used, faces = drawing_order(Mesh(mesh.vertices, mesh.faces[face_indices]))
         vertices = (mesh.vertices[used].astype(np.float32) - origin_of(self._mesh)).astype(np.float32)
-        geometry = RasterMesh(vertices, corners.reshape(-1, 3).astype(np.uint32), self.winding)
+        geometry = RasterMesh(vertices, faces, self.winding)
         colors = None if mesh.colors is None else to_linear(mesh.colors[used] / 255)
         uv = None if mesh.uv is None else mesh.uv[used]
         triangles = Triangles(self._gl, [vertices, mesh.normals[used], colors, uv], geometry.faces)
