@@ -227,6 +227,7 @@ def test_synthesize_gives_the_stored_runs_images_in_any_order_and_process(raster
     stored = groundtrace.open_dataset(raster_run)
     dataset = groundtrace.synthesize("clutter", options=groundtrace.GenerateOptions(images=5, **OPTIONS))
     assert (len(dataset), dataset.classes) == (len(stored), stored.classes)
+    assert stored[0].rgb.flags.writeable  # or `torch.from_numpy` warns
     assert np.array_equal(dataset.models[1].farthest_points_m(4), stored.models[1].farthest_points_m(4))
     for index in (5, 0, 1, 4):
         image = pickle.loads(pickle.dumps(dataset[index]))

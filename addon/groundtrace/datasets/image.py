@@ -229,7 +229,8 @@ class Image:
 
     @cached_property
     def rgb(self) -> NDArray[np.uint8]:
-        return read_rgb(self.require_rgb_file()) if self.unsaved_rgb is None else self.unsaved_rgb
+        rgb = read_rgb(self.require_rgb_file()) if self.unsaved_rgb is None else self.unsaved_rgb
+        return np.require(rgb, requirements="W")  # Pillow's arrays are read-only, of which PyTorch warns
 
     @cached_property
     def depth_m(self) -> Floats | None:

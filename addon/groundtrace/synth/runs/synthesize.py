@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...core.camera import Camera
 from ...core.errors import InputError
@@ -182,14 +181,7 @@ def _render_frame(source: _Source, number: int, index: int) -> tuple[FinishedFra
     return _renderer(source, threading.get_ident()).render(number, index)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class _RenderedImage(Image):
-    picture: NDArray[np.uint8] = field(repr=False)
-
-    @cached_property
-    def rgb(self) -> NDArray[np.uint8]:
-        return self.picture
-
     def require_rgb_file(self) -> NoReturn:
         raise InputError(_NAME, "its images have no files", "Read `rgb`, or store the images with `generate`")
 
@@ -219,7 +211,8 @@ class _FrameInMemory:
             for instance, actor in zip(as_stored.instances, frame.actors, strict=True)
         ]
         in_memory = _fields_of(as_stored, instances=tuple(instances), rgb_file=None, depth=self, masks=self)
-        return _RenderedImage(**in_memory, picture=self.finished.picture)
+        in_memory["unsaved_rgb"] = self.finished.picture
+        return _RenderedImage(**in_memory)
 
     def read_m(self, camera: Camera) -> Floats:
         return np.nan_to_num(self.finished.depth_m.astype(np.float32), posinf=0)
