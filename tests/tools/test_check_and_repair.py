@@ -158,6 +158,15 @@ def assert_true_to(scene, truth, whole_rows):
             assert not visible.any() or any(np.count_nonzero(visible != other) <= 2 for other in annotations)
 
 
+@pytest.mark.parametrize("folder", MASKS)
+def test_the_plan_names_the_mask_that_it_rebuilds(good, tmp_path, folder):
+    scene = copy(good[0].parents[1], tmp_path / "data") / "train_pbr/000000"
+    index = visible_ones(scene)[-1]
+    mask_file(scene, folder, index).unlink()
+    plan = run("repair", scene, "--dry-run").out
+    assert f"rebuild a mask of pose {index}" in plan and plan.count("rebuild a mask") == 1
+
+
 @pytest.mark.parametrize("models", ["meshes", "boxes", "none"])
 @pytest.mark.parametrize("name", CORRUPTIONS)
 def test_repair_restores_the_truth_or_changes_nothing(good, tmp_path, name, models):

@@ -122,6 +122,16 @@ def test_a_symmetric_object_gives_the_camera_pose_only_where_the_depth_decides(e
     assert "symmetric" in refused("propagate", tmp_path / "real", "--from", "0/0", "--in-place")
 
 
+def test_a_scene_of_one_image_is_said_to_need_no_propagation(exact, own, tmp_path):
+    folder, arguments = own
+    for kind in ("rgb", "depth"):
+        for file in sorted((folder / "captures" / kind).iterdir())[1:]:
+            file.unlink()
+    run(*arguments, "--poses", exact.estimates(tmp_path / "rough.csv", {(0, 1): exact.truth(0, 1)}))
+    message = refused("propagate", tmp_path / "real", "--from", "0/0", "--in-place")
+    assert "only one image" in message and "camera poses" not in message
+
+
 def test_no_pose_is_carried_by_a_wrong_camera_pose(exact, tmp_path):
     dataset = imported(exact, tmp_path, {(0, obj_id): exact.truth(0, obj_id) for obj_id in (1, 2, 3)})
     with editing(dataset / SCENE / "scene_camera.json") as cameras:

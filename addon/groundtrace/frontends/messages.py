@@ -29,5 +29,6 @@ def repair_steps(image: "RepairedImage") -> str:
     if image.cause in get_args(Convention):
         return "undo that convention"
     steps = [f"drop pose {index} ({reason})" for index, reason in image.dropped.items()]
+    steps += [f"rebuild a mask of pose {index}" for index in image.rebuilt_masks]
     steps += [f"rebuild row {index}" for index in image.rebuilt_rows]
     return ", ".join(steps) or "put the labels back with their poses"

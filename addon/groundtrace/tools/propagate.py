@@ -142,8 +142,10 @@ def carry_poses(scene: EditedScene, source_id: int, result: PropagateResult, pro
         raise InputError(
             where, f"image {source_id} has no poses", "Place its objects first, or choose another"
         )
-    source = _SourceView(scene, source_id)
     others = [image_id for image_id in scene.image_ids if image_id != source_id]
+    if not others:
+        raise InputError(where, "it has only one image", "Skip this step, or import more views of the scene")
+    source = _SourceView(scene, source_id)
     counter = Counter(progress, "Carrying poses", len(others))
     for image_id in others:
         link = source.link_to(image_id)
@@ -153,9 +155,7 @@ def carry_poses(scene: EditedScene, source_id: int, result: PropagateResult, pro
             source.carry_to(image_id, link, result)
         counter.step()
     if not result.poses:
-        reason = next(
-            iter(result.skipped.values()), "the objects lie outside them" if others else "it has none"
-        )
+        reason = next(iter(result.skipped.values()), "the objects lie outside them")
         remedy = (
             "Check the camera poses' axes and unit in " + command("import") + ", or place an object there"
         )

@@ -129,6 +129,14 @@ class ImagePlan:
     def rebuilt_rows(self) -> list[int]:
         return [index for index, entry in enumerate(self.entries) if isinstance(entry.row, dict)]
 
+    @property
+    def rebuilt_masks(self) -> list[int]:
+        return [
+            entry.old_index
+            for entry in self.entries
+            if isinstance(entry.full, bytes) or isinstance(entry.visible, bytes)
+        ]
+
 
 @dataclass(frozen=True)
 class Planner:

@@ -34,6 +34,8 @@ class RepairedImage:
     """The reason, by old index."""
     rebuilt_rows: list[int]
     """By new index."""
+    rebuilt_masks: list[int] = field(default_factory=list)
+    """The poses that get a new full or visible mask, by old index."""
 
 
 @dataclass
@@ -152,7 +154,14 @@ class _RepairJob:
             for plan in sensors:
                 drops[plan.stream] = {i: sorted(one.dropped) for i, one in plan.images.items() if one.dropped}
                 self.result.repaired += [
-                    RepairedImage(plan.stream.label, one.image_id, one.cause, one.dropped, one.rebuilt_rows)
+                    RepairedImage(
+                        plan.stream.label,
+                        one.image_id,
+                        one.cause,
+                        one.dropped,
+                        one.rebuilt_rows,
+                        one.rebuilt_masks,
+                    )
                     for one in plan.images.values()
                 ]
             self.result.notes += sensor_disagreement(self.dataset, drops)
