@@ -51,7 +51,7 @@ def follow(tmp_path, monkeypatch):
                 assert block.strip() in printed
             elif language == "sh":
                 printed += "".join(run_line(line, flags) for line in block.splitlines())
-        for named in re.findall(r"`((?:run|parts|dataset)/\S+?|\w+\.(?:html|png))`", page):
+        for named in re.findall(r"`((?:run|parts)/\S+?|\w+\.(?:html|png))`", page):
             assert Path(named).exists(), named
         return printed
 
@@ -112,7 +112,7 @@ def test_a_cell_is_seen_from_where_its_recipe_says(follow):
     assert 0.7 < left.instances[0].camera_from_model[2, 3] < 0.8
     shift_m = right.instances[0].camera_from_model[:3, 3] - left.instances[0].camera_from_model[:3, 3]
     assert np.allclose(shift_m, [-0.08, 0, 0], atol=1e-6)
-    assert [image.sensor for image in groundtrace.open_dataset("dataset")] == ["left", "right"]
+    assert [image.sensor for image in groundtrace.open_dataset("parts")] == ["left", "right"]
 
 
 def test_a_broken_dataset_is_repaired_and_annotated(follow):
