@@ -138,7 +138,7 @@ def test_installed_outside_the_checkout_it_generates(repository, tmp_path, way):
     command = installed(next(tmp_path.glob("*.whl"), f"git+{repository.as_uri()}"), tmp_path / "env")
     without_git = {"PATH": str(command.parent), "HOME": str(tmp_path)}
     call(command, "generate", *TINY, cwd=tmp_path, env=without_git)
-    assert not error_codes(next(tmp_path.glob("runs/clutter-*")))
+    assert not error_codes(next(tmp_path.glob("runs/general-*")))
 
 
 def test_all_but_generate_works_without_blender(repository, tmp_path):

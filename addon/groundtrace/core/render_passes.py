@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from .poses import Floats, Ints
 
+SCENERY = 0
+"""The identity of whatever is no target. Target k has the identity k + 1."""
 SKY_FROM_M = 1e9
 """Cycles writes 1e10 where a ray hits nothing."""
 

@@ -124,7 +124,7 @@ class StandardBopFormat(BopFormat):
         super().finish(export)
         if self._shifts_m:
             obj_ids = ", ".join(map(str, self._shifts_m))
-            export.notes.append(f"Objects {obj_ids} were centred, by `model_from_source` in models_info.json")
+            export.notes.append(f"Centred, as `model_from_source` in models_info.json says: obj_id {obj_ids}")
 
 
 def _stored_masks(image: Image) -> list[InstanceMasks] | None:

@@ -36,7 +36,7 @@ EXAMPLES = {
         "annotate lm --in-place": "change the dataset; undo takes it back",
     },
     "import": {
-        "import captures --camera camera.yaml --models run/bop/models --out real": "with the run's ids",
+        "import captures --camera camera.yaml --models parts/models --out real": "with an export's ids",
         "import captures --camera camera.yaml --models models --board 10x7 --square-mm 40 --out real": (
             "with camera poses from a ChArUco board"
         ),

@@ -5,17 +5,19 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import bpy
 import numpy as np
 
 from ...core.poses import Floats
-from ...core.render_passes import SKY_FROM_M, RenderPasses
+from ...core.render_passes import SCENERY, SKY_FROM_M, RenderPasses
 from ..blender.meshes import Setting
 from ..blender.overrides import compositor_links_kept, layer_collections, pictured_layer, pinned
-from .depsgraph.frames import SCENERY, CapturedFrame
 from .depsgraph.materials import Effect, effects_of, without_volumes
+
+if TYPE_CHECKING:  # it needs more than numpy, which is all that a run's Blender may have
+    from .depsgraph.frames import CapturedFrame
 
 CUT_OUT_BELOW_ALPHA = 0.002
 """The first surface counts however faint it is, unless it is clearer than an 8-bit texture's faintest."""
@@ -74,7 +76,7 @@ def has_gaps_in_passes() -> bool:
 
 
 @contextmanager
-def pass_renderer(frames: Sequence[CapturedFrame] | None = None) -> Iterator[PassRenderer]:
+def pass_renderer(frames: Sequence["CapturedFrame"] | None = None) -> Iterator[PassRenderer]:
     """Sets the scene up for Cycles to render its surfaces without blur or haze, and restores it afterwards.
 
     With `frames`, the object index tells their targets apart. Without, objects keep their own index.
@@ -94,7 +96,7 @@ def pass_renderer(frames: Sequence[CapturedFrame] | None = None) -> Iterator[Pas
         yield PassRenderer(layer, file, shared)
 
 
-def _pass_indices(frames: Sequence[CapturedFrame]) -> tuple[list[Setting], dict[int, tuple[int, ...]]]:
+def _pass_indices(frames: Sequence["CapturedFrame"]) -> tuple[list[Setting], dict[int, tuple[int, ...]]]:
     """Instances have the index of the object that they copy, so one index may stand for several targets."""
     identities: dict[Any, set[int]] = {obj: set() for obj in bpy.data.objects}
     for frame in frames:

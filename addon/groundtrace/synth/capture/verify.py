@@ -12,11 +12,11 @@ import numpy as np
 
 from ...core.errors import InputError, SetupError
 from ...core.poses import Floats, transform
-from ...core.render_passes import RenderPasses
+from ...core.render_passes import SCENERY, RenderPasses
 from ...jobs.pool import Pool
 from ...verification.render_verification import DepthAgreement, PassAgreement, trust_passes
 from ..blender.overrides import pictured_layer
-from .depsgraph.frames import SCENERY, CapturedFrame
+from .depsgraph.frames import CapturedFrame
 from .depsgraph.materials import Effect
 from .mesh_cache import MeshCache, compare_with_depth, compare_with_passes
 from .render_passes import pass_renderer

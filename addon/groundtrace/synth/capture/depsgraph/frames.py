@@ -12,6 +12,7 @@ from ....core.camera import Camera
 from ....core.errors import InputError
 from ....core.mesh import Mesh
 from ....core.poses import OPENGL_FROM_OPENCV, Floats, split_stretch
+from ....core.render_passes import SCENERY
 from ....datasets.image import Image, Instance
 from ....labelling.masks import InstanceMasks
 from ....labelling.rasterizer import PosedMesh
@@ -20,9 +21,6 @@ from ...blender.overrides import revealed
 from ..mesh_cache import MeshCache
 from .materials import Effect, effects_of
 from .objects import EvaluatedObject, ModelAssembler, ObjectReader, read_each_frame
-
-SCENERY = 0
-"""The identity of whatever is no target. Target k has the identity k + 1."""
 
 
 def require_pinhole(scene: Any) -> None:
