@@ -366,3 +366,33 @@ def test_a_small_part_just_behind_scenery_is_hidden_in_exact_depth_and_else_warn
     run("annotate", scene, *flags)
     assert mask(scene, "mask", 0, 0).any()
     assert not mask(scene, "mask_visib", 0, 0).any()
+
+
+def test_a_small_part_in_a_sensors_depth_needs_a_delta_of_its_own(tmp_path):
+    shapes = {1: trimesh.creation.box((20, 20, 2))}
+    scene = write_scene(tmp_path, [[at(-30, 0, 300), at(30, 0, 300)]], shapes=shapes)
+
+    def cover_the_second(tenths_mm):
+        tenths_mm[:, 70:] = 2860
+        return tenths_mm + np.random.default_rng(0).normal(0, 30, tenths_mm.shape)
+
+    edit_depth(scene, cover_the_second)
+    before = contents(tmp_path)
+    assert "--delta-mm" in refused("annotate", scene, "--in-place")
+    assert contents(tmp_path) == before
+    run("annotate", scene, "--in-place", "--delta-mm", 7)
+    assert [row["visib_fract"] for row in load(scene / "scene_gt_info.json")["0"]] == pytest.approx(
+        [1, 0], abs=0.1
+    )
+
+
+@pytest.mark.parametrize("export_format", ["yolo", "yolo-pose"])
+@pytest.mark.parametrize("shifts_mm", [(90, 90, 90), (-150, -90, -200)], ids=["one mistake", "several"])
+def test_export_refuses_wrong_poses_although_their_labels_agree(tmp_path, export_format, shifts_mm):
+    places = list(zip((-120, 0, 120), shifts_mm, strict=True))
+    right = write_scene(tmp_path / "right", [[at(x, 0, 600) for x, _ in places]])
+    wrong = write_scene(tmp_path / "wrong", [[at(x, shift, 600) for x, shift in places]])
+    shutil.copytree(right / "depth", wrong / "depth", dirs_exist_ok=True)
+    flags = ["--format", export_format, "--val", 0, "--out", tmp_path / "out"]
+    assert "cannot be trusted" in refused("export", tmp_path / "wrong", *flags)
+    run("export", tmp_path / "right", *flags)

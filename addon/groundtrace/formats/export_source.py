@@ -1,19 +1,25 @@
 """Opens what an export is derived from, and refuses a source whose labels cannot be trusted."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import InputError
 from ..core.messages import command, count, flag
-from ..datasets.bop.dataset import BopDataset
+from ..datasets.bop.dataset import BopDataset, SceneSource
 from ..datasets.bop.scene import Scene
 from ..datasets.dataset import Dataset
 from ..datasets.options import ReadOptions, Selection
 from ..datasets.reader import open_sources, require_known_splits
 from ..jobs.pool import Workers
 from ..jobs.progress import Progress
+from ..tools.check.bop import relative, with_cause
 from ..tools.check.run import check
-from ..tools.findings import KINDS, Finding
+from ..tools.diagnose.causes import find_cause, sample_images
+from ..tools.diagnose.corrections import Correction
+from ..tools.diagnose.pose_scorers import PoseScorers, scores_of
+from ..tools.findings import KINDS, Finding, finding
 from ..tools.options import CheckOptions
 from .registry import ExportSettings
 
@@ -24,6 +30,7 @@ _HARMLESS = {
 }
 _HARMLESS_TO_MASKS = {"wrong-units", "depth-scale"}
 _WITHOUT_A_CAUSE = ("count-mismatch", "box-mismatch")  # another finding usually says why
+_FEWEST_REFUTED = 3  # one or two wrong poses are no reason to distrust a scene
 
 
 def open_export_sources(paths: list[Path], settings: ExportSettings) -> Dataset:
@@ -52,6 +59,12 @@ def require_consistent(
     splits = sorted({stream.split for stream in source.streams}) if selection.splits else ()
     options = CheckOptions(selection=replace(selection, splits=splits), deep=renders_labels)
     result = check(source.layout.scope, options=options, workers=workers, progress=progress)
+    if not options.deep and all(
+        found.code in _HARMLESS for found in result.findings if found.severity == "error"
+    ):
+        for scene in map(Scene, source.streams):
+            with suppress(InputError):  # a mesh or a depth image is missing, which `check` has reported
+                result.findings += _against_sampled_depth(source.source.for_scene(scene))
     errors = [found for found in result.findings if found.severity == "error"]
     if harmful := [found for found in errors if _is_harmful(found, uses_poses)]:
         first = min(harmful, key=lambda found: found.code in _WITHOUT_A_CAUSE)
@@ -62,6 +75,20 @@ def require_consistent(
         f"The source has the error {code}, as in {one.place}: {one.message}"
         for code, one in first_of_kind.items()
     ]
+
+
+def _against_sampled_depth(reader: SceneSource) -> Iterator[Finding]:
+    """Labels that were derived from wrong poses agree with them, so a few depth images are consulted."""
+    scene = reader.scene
+    scorers = [one for one in map(PoseScorers(reader).by_depth, sample_images(scene)) if one]
+    if not scorers or not (scores := scores_of(scorers, Correction())).raises_doubt:
+        return
+    tested = int(scores.is_tested.sum())
+    if cause := find_cause(reader):
+        yield from with_cause([], cause, scene.stream.root)
+    elif scores.refuted >= max(_FEWEST_REFUTED, tested / 2):
+        message = f"the depth contradicts {scores.refuted} of the {tested} poses that were sampled"
+        yield finding("pose-against-depth", relative(scene.stream.gt_file, scene.stream.root), message)
 
 
 def _is_harmful(found: Finding, uses_poses: bool) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.errors import InputError
 from ..core.messages import flag
 from ..datasets.bop.dataset import SceneSource
 from ..datasets.bop.gt_info import Rows
@@ -92,7 +93,8 @@ def _wrong_poses(image: Image, silhouettes: Sequence[Silhouette], profile: Profi
 def delta_for_small_parts(source: SceneSource, options: LabelOptions) -> tuple[float, list[str]]:
     """The delta to label a scene with, and a note if it has a part that is small beside the one asked for.
 
-    Under the exact profile, exact depth needs no more tolerance than its own precision.
+    Under the exact profile, exact depth needs no more tolerance than its own precision. Only the user knows
+    a sensor's, so there the default is refused.
     """
     scene = source.scene
     obj_ids = {int(float(row["obj_id"])) for image_id in scene.gt for row in scene.gt.rows(image_id)}
@@ -102,21 +104,22 @@ def delta_for_small_parts(source: SceneSource, options: LabelOptions) -> tuple[f
         return options.delta_mm, []
 
     part = f"object {smallest} is only {sizes_mm[smallest]:.1f} mm across"
+    risk = f"with a delta of {options.delta_mm:g} mm it counts as visible behind whatever lies that close"
+    if options.profile != "exact" or options.delta_mm != LabelOptions().delta_mm:
+        warning = f"{scene.stream.label}: {part}, so {risk}; give a smaller " + flag("delta-mm")
+        return options.delta_mm, [warning]
+
     images = [source.image(image_id) for image_id in sample_images(scene)]
-    may_tighten = options.profile == "exact" and options.delta_mm == LabelOptions().delta_mm
-    fits = [fit for image in images for fit in fit_to_depth(image) if fit.distance_m] if may_tighten else []
-    if fits and all(fit.is_exact for fit in fits):
-        pixel_mm = (
-            1000 * max(fit.distance_m or 0.0 for fit in fits) / min(image.camera.fx for image in images)
+    fits = [fit for image in images for fit in fit_to_depth(image) if fit.distance_m]
+    if not fits or not all(fit.is_exact for fit in fits):
+        remedy = (
+            "Give a "
+            + flag("delta-mm")
+            + " just above the depth's error, or "
+            + flag("profile", "bop_toolkit")
         )
-        step_mm = max(depth.scale_mm for image in images if (depth := scene.depth_file(image.image_id)))
-        delta_mm = round(step_mm + _EXACT_DELTA_PX * pixel_mm, 2)
-        if delta_mm < sizes_mm[smallest] / _SMALL_PART_DELTAS:
-            return delta_mm, [
-                f"{scene.stream.label}: {part} and the depth is exact, so delta is {delta_mm:g} mm"
-            ]
-    warning = (
-        f"{scene.stream.label}: {part}, so with a delta of {options.delta_mm:g} mm it counts as visible"
-        " behind whatever lies that close before it; give a smaller "
-    )
-    return options.delta_mm, [warning + flag("delta-mm")]
+        raise InputError(scene.stream.folder, f"{part}, so {risk}", remedy + " for BOP's own masks")
+    pixel_mm = 1000 * max(fit.distance_m or 0.0 for fit in fits) / min(image.camera.fx for image in images)
+    step_mm = max(depth.scale_mm for image in images if (depth := scene.depth_file(image.image_id)))
+    delta_mm = min(options.delta_mm, round(step_mm + _EXACT_DELTA_PX * pixel_mm, 2))
+    return delta_mm, [f"{scene.stream.label}: {part} and the depth is exact, so delta is {delta_mm:g} mm"]
