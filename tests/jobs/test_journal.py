@@ -11,6 +11,7 @@ import pytest
 
 import groundtrace
 from groundtrace.frontends.cli import COMMANDS, build_parser
+from groundtrace.io.files import flush_tree
 from groundtrace.jobs.journal import edit_in_place, recover
 from support.commands import GROUNDTRACE, error_codes, refused, run
 from support.datasets import contents, copy, editing
@@ -40,6 +41,19 @@ def test_every_job_that_changes_a_dataset_in_place_is_enrolled():
     assert modules == {package / name for name in (*IN_PLACE_JOBS, "tools/edit_dataset.py")}
     in_place_commands = {name for name in COMMANDS if "--in-place" in usage_of(name)}
     assert in_place_commands == {job.words[0] for job in JOBS if ":" not in job.words[0]}
+
+
+def test_staged_files_are_forced_to_disk_before_a_change_is_committed(tmp_path, monkeypatch):
+    flushed = []
+
+    def flush(folder):
+        flush_tree(folder)
+        flushed.append(([path.name for path in folder.iterdir()], list(tmp_path.rglob("planned.json"))))
+
+    monkeypatch.setattr("groundtrace.jobs.journal.flush_tree", flush)
+    with edit_in_place(tmp_path, "annotate", {}) as editor, editor.change("scene") as change:
+        change.write(tmp_path / "mask.png", b"new")
+    assert flushed == [(["mask.png"], [])]
 
 
 def usage_of(command):

@@ -1,5 +1,6 @@
 """Reading text as people save it, writing files whole, and hashing both."""
 
+import ctypes
 import errno
 import hashlib
 import json
@@ -116,6 +117,21 @@ def write_whole(path: Path, content: bytes) -> None:
         rename(partial, path, overwrite=True)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def flush_tree(folder: Path) -> None:
+    """Forces every file below a folder to disk. Linux does that in one call, however many masks there are."""
+    if sys.platform == "linux":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
+        finally:
+            os.close(descriptor)
+    else:
+        for path in filter(Path.is_file, folder.rglob("*")):
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
 
 
 def json_bytes(content: Any, *, allow_nan: bool = False) -> bytes:

@@ -24,6 +24,7 @@ from ..core.messages import command, flag
 from ..io.files import (
     STATE_FOLDER,
     exclusive,
+    flush_tree,
     is_os_metadata,
     list_names,
     read_json,
@@ -301,6 +302,8 @@ class InPlace:
         new_folders = [folder.as_posix() for folder in folders if not (self._root / folder).exists()]
         originals = {name: _extent(self._root / name) for name in existed}
         plan = _StepPlan(name, results, existed, new_folders, read, originals, change.scenes)
+        if change.staged:
+            flush_tree(step / "new")
         write_json(step / "planned.json", msgspec.to_builtins(plan))
         _apply(self._root, step)
 
