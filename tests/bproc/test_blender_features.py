@@ -134,6 +134,10 @@ def test_depth_of_another_scene_is_refused(out, name):
     assert not (out / name / "bop").exists()
 
 
+def test_a_target_that_was_moved_out_of_view_after_rendering_is_refused(out):
+    assert outcome(out / "moved_out_of_view", "bop")["refusal"].startswith("target3: in frame 0")
+
+
 def test_noise_in_the_depth_is_kept_and_puts_no_holes_in_masks(out):
     assert count_wrong(out / "noise", "bop")[0] == 0
     seen = mask(out / "noise" / SCENE, "mask_visib", 0, 0)
@@ -141,11 +145,15 @@ def test_noise_in_the_depth_is_kept_and_puts_no_holes_in_masks(out):
     assert "noisy" in outcome(out / "noise", "bop")["warnings"]
 
 
-def test_what_needs_no_full_mask_is_written_without_opengl_and_says_that_it_was_not_verified(out):
-    folder = out / "no_opengl"
-    assert count_wrong(folder, "dump")[0] == 0
-    assert len(load(folder / SCENE / "scene_gt.json")["1"]) == 3
-    assert all("not verified" in outcome(folder, writer)["warnings"] for writer in ("bop", "dump"))
+@pytest.mark.parametrize("writer", ["bop", "dump"])
+def test_without_opengl_nothing_unverified_is_written(out, writer):
+    assert "OpenGL" in outcome(out / "no_opengl", writer)["refusal"]
+    assert not (out / "no_opengl" / writer).exists()
+
+
+@pytest.mark.parametrize("writer", ["bop", "dump"])
+def test_particles_that_move_between_renders_are_refused(out, writer):
+    assert "particles" in outcome(out / "particles_on_faces", writer)["refusal"]
 
 
 def test_the_default_targets_are_those_that_some_frame_renders(out):

@@ -133,14 +133,6 @@ def agree_with_passes(
     return agreement
 
 
-def trust_passes(passes: RenderPasses, count: int) -> PassAgreement:
-    """The visible masks of `count` instances, without rasterizing: they stand for the full masks too."""
-    rendered = split_identity(passes.index, count)
-    return PassAgreement(
-        [InstanceMasks(mask, mask, mask.box, mask.count, mask.count) for mask in rendered], {}, {}
-    )
-
-
 def identity_of(masks: Sequence[InstanceMasks], camera: Camera) -> Ints:
     """An (H, W) image with k + 1 where instance k is visible, and 0 elsewhere."""
     identity = np.zeros(camera.image.shape, dtype=np.int32)

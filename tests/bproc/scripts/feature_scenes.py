@@ -93,7 +93,7 @@ def attempt(write):
         try:
             write()
             refusal = None
-        except groundtrace.InputError as error:
+        except groundtrace.GroundtraceError as error:
             refusal = str(error)
     said = " ".join(str(warning.message) for warning in caught)
     return {"refusal": refusal, "warnings": said, "is_unchanged": state() == before}
@@ -151,6 +151,7 @@ def label_meddled_scenes():
     meddling = {
         "moved_nearer": lambda data: move(0.005),
         "moved_away": lambda data: move(-0.005),
+        "moved_out_of_view": lambda data: setattr(sketch.targets[2], "location", (0, 0, 5)),
         "hidden_afterwards": lambda data: setattr(sketch.targets[0], "hide_render", True),
         "distance": lambda data: change_depth(data, lambda depth: 1.15 * depth),
         "noise": lambda data: change_depth(
@@ -160,6 +161,13 @@ def label_meddled_scenes():
     for name, meddle in meddling.items():
         sketch = begin(0)
         label(name, sketch, [], dump=False, meddle=meddle)
+
+
+def label_restless_particles():
+    sketch = begin(0)
+    FEATURES["particle_instances"](sketch, sketch.targets[0])
+    sketch.targets[0].particle_systems[-1].settings.emit_from = "FACE"
+    label("particles_on_faces", sketch, [])
 
 
 def label_with_other_arguments():
@@ -192,5 +200,6 @@ label_mixes()
 if not SEEDS.start:
     label_each_feature()
     label_meddled_scenes()
+    label_restless_particles()
     label_with_other_arguments()
     label_without_opengl()

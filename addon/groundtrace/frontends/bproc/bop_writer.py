@@ -139,7 +139,7 @@ def write_bop(
     workers = None if num_worker is None else max(num_worker, 1)
     with tempfile.TemporaryDirectory() as scratch, rasterizing_pool(workers, len(frames)) as pool:
         meshes = MeshCache(Path(scratch))
-        verifier = Verifier(targets, frames, meshes, pool, needs_opengl=calc_mask_info_coco)
+        verifier = Verifier(targets, frames, meshes, pool)
         frames = verifier.against_depth(depths_m, delta)
         selection = _LabelledTargets(targets, ignore_dist_thres)
         selection.require_poses(frames, labels)

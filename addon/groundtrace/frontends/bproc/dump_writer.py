@@ -57,7 +57,7 @@ def write_dump(
         raise InputError("target_objects", cause, "Split the scene")
 
     with tempfile.TemporaryDirectory() as scratch, rasterizing_pool(None, len(frames)) as pool:
-        verifier = Verifier(targets, frames, MeshCache(Path(scratch)), pool, needs_opengl=False)
+        verifier = Verifier(targets, frames, MeshCache(Path(scratch)), pool)
         verified = verifier.against_own_render()
     warn_if_nothing_is_seen(verified)
     if colors is None:

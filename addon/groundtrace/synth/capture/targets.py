@@ -9,6 +9,7 @@ import numpy as np
 from ...core.errors import GroundtraceWarning, InputError
 from ...core.mesh import Mesh
 from .depsgraph.frames import Assembly, CapturedFrame
+from .depsgraph.materials import Effect
 
 FIRST_SPARE_ID = 100_000
 """BOP ids for further meshes of a category start here, clear of categories that a later call may bring."""
@@ -47,6 +48,10 @@ def require_labellable(targets: Sequence[Target], frames: Sequence[CapturedFrame
         if is_rendered and any(member.is_shadow_catcher for member in target.assembly.members):
             cause = "it is a shadow catcher, so the depth shows it and the picture does not"
             raise InputError(target.name, cause, "Leave it out of the targets, or make it a plain object")
+        is_rescattered = any(Effect.RESCATTERED in frame.targets[index].effects for frame in frames)
+        if is_rescattered and target.category is not None:
+            cause = "it has particles on its faces or in its volume, which may move from render to render"
+            raise InputError(target.name, cause, "Make its instances real objects")
     members = {member for target in targets for member in target.assembly.members}
     copies = {
         f"{part.source.name} by {part.owner.name}"

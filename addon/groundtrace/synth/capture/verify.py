@@ -10,11 +10,11 @@ from dataclasses import replace
 import bpy
 import numpy as np
 
-from ...core.errors import InputError, SetupError
+from ...core.errors import InputError
 from ...core.poses import Floats, transform
 from ...core.render_passes import SCENERY, RenderPasses
 from ...jobs.pool import Pool
-from ...verification.render_verification import DepthAgreement, PassAgreement, trust_passes
+from ...verification.render_verification import DepthAgreement, PassAgreement
 from ..blender.overrides import pictured_layer
 from .depsgraph.frames import CapturedFrame
 from .depsgraph.materials import Effect
@@ -38,6 +38,7 @@ _NEIGHBOUR_PX = 2
 _OFF_SHARE_IF_EXACT = 0.01
 _OFF_SHARE_IF_NOISY = 0.25
 _OFF_PX_IF_EXACT = 2
+_LEFT_BEHIND_PX = 16  # so many pixels that the scene no longer accounts for are an object
 _LEAVES_GAPS = Effect.VOLUME | Effect.SEE_THROUGH | Effect.HOLDOUT
 _WORDS = {
     Effect.BLUR: "depth of field or motion blur",
@@ -48,25 +49,14 @@ _WORDS = {
 
 
 class Verifier:
-    """Verifies the frames of one scene. `pool` rasterizes, as OpenGL is not safe inside Blender.
-
-    A caller that needs no full masks can say `needs_opengl=False`. Where there is no OpenGL it then gets a
-    warning instead of a SetupError, and masks that hold only what is visible.
-    """
+    """Verifies the frames of one scene. `pool` rasterizes, as OpenGL is not safe inside Blender."""
 
     def __init__(
-        self,
-        targets: Sequence[Target],
-        frames: Sequence[CapturedFrame],
-        meshes: MeshCache,
-        pool: Pool,
-        *,
-        needs_opengl: bool = True,
+        self, targets: Sequence[Target], frames: Sequence[CapturedFrame], meshes: MeshCache, pool: Pool
     ) -> None:
         self._targets = targets
         self._frames = frames
         self._pool = pool
-        self._needs_opengl = needs_opengl
         self._images = [frame.image(meshes) for frame in frames]
 
     def against_own_render(self) -> list[CapturedFrame]:
@@ -94,12 +84,13 @@ class Verifier:
                     verified[place] = replace(
                         self._frames[place], masks=agreement.masks, depth_m=depths_m[place]
                     )
-        except SetupError:
-            if self._needs_opengl:
-                raise
         finally:
             scene.frame_set(shown_frame)
 
+        # A target that no frame shows may have been moved away. Only a render tests the rest of the depth.
+        masks_by_target = zip(*(frame.masks for frame in verified.values()), strict=True)
+        if not all(any(instance.visible.count for instance in masks) for masks in masks_by_target):
+            verified.clear()
         doubtful = [place for place in range(len(self._frames)) if place not in verified]
         depth_check = ScriptDepthCheck([target.name for target in self._targets], delta_m)
         for place, own in zip(doubtful, self._render(doubtful), strict=True):
@@ -114,13 +105,7 @@ class Verifier:
         with pass_renderer(self._frames) as renderer:
             rendered = [renderer.render(self._frames[place].number) for place in places]
         images = [self._images[place] for place in places]
-        try:
-            agreements = list(self._pool.map(compare_with_passes, zip(images, rendered, strict=True)))
-        except SetupError as error:
-            if self._needs_opengl or any(passes.shared for passes in rendered):
-                raise
-            warn(f"The models were not verified against the render. {error}")
-            agreements = [trust_passes(passes, len(self._targets)) for passes in rendered]
+        agreements = list(self._pool.map(compare_with_passes, zip(images, rendered, strict=True)))
         for place, passes, agreement in zip(places, rendered, agreements, strict=True):
             self._require_models_to_fit(self._frames[place], passes, agreement)
         if names := sorted({self._targets[k].name for one in agreements for k in one.missing_px}):
@@ -192,9 +177,7 @@ def _remedy_for(effects: Effect) -> str:
         return "Its material displaces the surface: set that to Bump Only, or use a Displace modifier"
     if Effect.STRANDS in effects:
         return "It has hair or points, which are not in its model: convert them to a mesh, or remove them"
-    return (
-        "Something reshapes it in each render, as adaptive subdivision and particles do: apply it to the mesh"
-    )
+    return "Something reshapes it in each render, as adaptive subdivision does: apply it to the mesh"
 
 
 class ScriptDepthCheck:
@@ -244,11 +227,27 @@ class ScriptDepthCheck:
         if not is_exact:
             self._deviations_m.append(float(np.median(deviation_m)))
             return given_m, False
+        self._require_no_target_to_have_left(frame, given_m)
         gaps = frame.effects & _LEAVES_GAPS
         if gaps and not np.allclose(given_m, exact_m, rtol=_ROUNDING):
             self._spoilt_by |= gaps
             return exact_m, True
         return given_m, True
+
+    def _require_no_target_to_have_left(self, frame: CapturedFrame, given_m: Floats) -> None:
+        """Refuses exact depth that shows an object which is no longer there, if some target is not seen."""
+        unseen = [name for name, one in zip(self._names, frame.masks, strict=True) if not one.visible.count]
+        if not unseen or frame.effects & (Effect.VOLUME | Effect.HOLDOUT):
+            return
+        farthest_m = given_m.max(initial=0, where=np.isfinite(given_m))  # where a script may have clipped it
+        is_nearer = (given_m > 0) & (given_m < np.minimum(frame.depth_m * (1 - _MOVED), farthest_m))
+        if (left_px := np.count_nonzero(is_nearer)) >= _LEFT_BEHIND_PX:
+            raise InputError(
+                " or ".join(unseen),
+                f"in frame {frame.number}, the depth that was passed shows something at {left_px} pixels"
+                " that is no longer there, and this target is now out of sight",
+                "Change nothing in the scene between rendering and writing",
+            )
 
     def _count_off(self, frame: CapturedFrame, exact_m: Floats, given_m: Floats, is_exact: bool) -> int:
         effects = frame.effects

@@ -24,6 +24,8 @@ class Effect(Flag):
     """Cycles moves the surface, after the dependency graph is done with it."""
     STRANDS = auto()
     """Hair or points, which are rendered without triangles."""
+    RESCATTERED = auto()
+    """Particles on faces or in a volume, which Blender may place anew in each render."""
 
 
 def effects_of(material: Any) -> Effect:

@@ -150,6 +150,8 @@ class ObjectReader:
             effects |= self._effects_of(material)
         if is_holdout:
             effects |= Effect.HOLDOUT
+        if instance.particle_system and instance.particle_system.settings.emit_from != "VERT":
+            effects |= Effect.RESCATTERED
         is_fog = Effect.VOLUME in effects and all(map(is_only_volume, materials))
         has_faces = obj.type == "MESH" and not is_fog and len(obj.data.polygons) > 0
         mesh = None
