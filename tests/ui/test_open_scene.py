@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import groundtrace
+from groundtrace.io.mesh.model_files import read_model, unit_of
 from support.commands import error_codes, run
 from ui.remote import MODULE, BlenderError, files_in
 from ui.scenes import MARKS, STILL_LIFE
@@ -58,6 +59,19 @@ PAINTED_TABLE = """
     texture.image = bpy.data.images.new("Paint", 2, 2)
     texture.image.pixels = [0, 1, 0, 1] * 4
     _ = tree.links.new(texture.outputs[0], tree.nodes["Principled BSDF"].inputs[0])
+"""
+
+PAINTED_TILE = """
+    tiled = bpy.data.images.new("Tiles", 2, 2, tiled=True)
+    tiled.pixels = [0, 1, 0, 1] * 4
+"""
+
+CHEQUERED_BLOCK = """
+    tree = block.active_material.node_tree
+    checker = tree.nodes.new("ShaderNodeTexChecker")
+    checker.inputs["Color1"].default_value = (1, 0, 0, 1)
+    checker.inputs["Color2"].default_value = (0, 0, 1, 1)
+    _ = tree.links.new(checker.outputs[0], tree.nodes["Principled BSDF"].inputs[0])
 """
 
 # The change stays in Edit Mode's own copy of the mesh until that mode is left.
@@ -202,6 +216,9 @@ def test_what_cannot_be_captured_is_refused_and_leaves_nothing(marked, tmp_path)
     marked.run("scene.camera.data.type = 'ORTHO'")
     with pytest.raises(BlenderError, match="not a single perspective camera"):
         marked.call("capture_scene", output=tmp_path / "run")
+    marked.run(PAINTED_TILE)
+    with pytest.raises(BlenderError, match="Save the UDIM image Tiles"):
+        marked.call("capture_scene", output=tmp_path / "run")
     marked.run("monkey.groundtrace.role = ring.groundtrace.role = 'SCENERY'")
     with pytest.raises(BlenderError, match="Mark at least one object"):
         marked.call("capture_scene", output=tmp_path / "run")
@@ -229,6 +246,21 @@ def test_a_saved_recipe_runs_under_generate_from_another_place(marked, tmp_path)
     assert (
         "Table" in {actor["ground"]["surface"] for actor in actors} <= {"Table", *(a["name"] for a in actors)}
     )
+
+
+def test_a_saved_recipe_keeps_procedural_colours_and_unsaved_paint(marked, tmp_path):
+    marked.run(CHEQUERED_BLOCK + PAINTED_TABLE)
+    marked.call("save_recipe", output=tmp_path / "saved")
+    load_paint = "with bpy.data.libraries.load(path) as (_, loaded):\n    loaded.images = ['Paint']\n"
+    paint = marked.run(load_paint + "list(loaded.images[0].pixels)", path=tmp_path / "saved/scenery.blend")
+    skip_blender_5(marked)
+    (file,) = tmp_path.glob("saved/models/*Block*")
+    mesh = read_model(file)
+    texels = mesh.materials[0].base_color_texture[::16, ::16, :3].reshape(-1, 3)
+    assert {(255, 0, 0), (0, 0, 255)} <= set(map(tuple, texels.tolist()))
+    assert np.ptp(mesh.vertices, axis=0) == pytest.approx([0.08, 0.08, 0.1])
+    assert unit_of(file) == "m"
+    assert paint == [0, 1, 0, 1] * 4
 
 
 def test_a_preview_renders_the_marked_scene_and_leaves_only_its_picture(marked, tmp_path):

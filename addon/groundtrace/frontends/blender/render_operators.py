@@ -29,6 +29,9 @@ def why_scene_cannot_render(context: Any) -> str | None:
         return "Mark at least one object as a target."
     if not any(obj.type == "CAMERA" for obj in context.scene.objects):
         return "Add a camera."
+    for image in bpy.data.images:
+        if image.is_dirty and image.source == "TILED":  # Python can read only the first tile's pixels
+            return f"Save the UDIM image {image.name} first, or its new paint would be left out."
     return None
 
 

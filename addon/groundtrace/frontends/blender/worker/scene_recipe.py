@@ -120,8 +120,8 @@ def _groups(
         look = (target.category, mesh.vertices.round(6).tobytes(), mesh.faces.tobytes(), *materials)
         if look not in written:
             stem = re.sub(r"[^\w-]+", "_", target.class_name)[:60]
-            written[look] = f"models/{len(written):03d}_{stem}.glb"
-            _export_model(target, posed, staging / written[look])
+            file = _export_model(target, posed, staging / "models" / f"{len(written):03d}_{stem}")
+            written[look] = f"models/{file.name}"
         place = posed.world_from_model[:3, 3]
         zone = min(zones, key=lambda zone: float(np.linalg.norm(place - zone["center"])))
         members[target.category, target.class_name, zone["name"]].append(written[look])
@@ -137,8 +137,11 @@ def _groups(
     return groups
 
 
-def _export_model(target: Target, posed: PosedTarget, file: Path) -> None:
-    """As glTF, in the model's own axes, with its modifiers, instances and scale applied."""
+def _export_model(target: Target, posed: PosedTarget, stem: Path) -> Path:
+    """In the model's own axes, with its modifiers, instances and scale applied. Returns the file.
+
+    That is glTF, unless a colour is procedural: then it is a .blend, which the model reader bakes.
+    """
     members = target.assembly.members
     graph = bpy.context.evaluated_depsgraph_get()
     model_from_world = np.linalg.inv(posed.world_from_model)
@@ -158,6 +161,10 @@ def _export_model(target: Target, posed: PosedTarget, file: Path) -> None:
         cause = "it is left out of renders, so it has no model to save"
         raise InputError(target.name, cause, "Enable it and its collection in renders, or make it scenery")
 
+    if any(_is_procedural(material) for data, _ in meshes for material in data.materials):
+        return _write_blend(target.name, meshes, stem.with_suffix(".blend"))
+
+    file = stem.with_suffix(".glb")
     window = bpy.context.window
     own_scene = window.scene
     own_layer = window.view_layer
@@ -167,12 +174,36 @@ def _export_model(target: Target, posed: PosedTarget, file: Path) -> None:
         if np.linalg.det(model_from_part) < 0:
             data.flip_normals()
         alone.collection.objects.link(bpy.data.objects.new(target.name, data))
-        if any(map(_is_procedural, data.materials)):
-            warn(f"A model file cannot hold the procedural colour of {target.name}. Bake it to an image.")
     bpy.ops.export_scene.gltf(filepath=str(file), use_active_scene=True, export_yup=False)
     window.scene = own_scene
     window.view_layer = own_layer
     bpy.data.scenes.remove(alone)
+    return file
+
+
+def _write_blend(name: str, meshes: Sequence[tuple[Any, Floats]], file: Path) -> Path:
+    """Each part keeps its own coordinates, by which its texture is laid out."""
+    alone = bpy.data.scenes.new("model")
+    for data, model_from_part in meshes:
+        part = bpy.data.objects.new(name, data)
+        part.parent = frame = bpy.data.objects.new("frame", None)
+        part.matrix_parent_inverse = Matrix(model_from_part.tolist())  # the only matrix that may hold shear
+        alone.collection.objects.link(frame)
+        alone.collection.objects.link(part)
+    _pack_files()
+    bpy.data.libraries.write(str(file), {alone}, compress=True)
+    bpy.data.scenes.remove(alone)
+    return file
+
+
+def _pack_files() -> None:
+    try:
+        for image in [image for image in bpy.data.images if image.is_dirty]:
+            image.pack()  # `pack_all` would take its file, without the new paint
+        bpy.ops.file.pack_all()
+        bpy.ops.file.pack_libraries()
+    except RuntimeError as error:
+        warn(f"Some files could not be put into the recipe's .blend files ({str(error).strip()}).")
 
 
 def _is_procedural(material: Any) -> bool:
@@ -187,11 +218,7 @@ def _save_scenery(folder: Path) -> Path:
         bpy.data.scenes.remove(scene)
     for layer in [layer for layer in bpy.context.scene.view_layers if layer != bpy.context.view_layer]:
         bpy.context.scene.view_layers.remove(layer)
-    try:
-        bpy.ops.file.pack_all()
-        bpy.ops.file.pack_libraries()
-    except RuntimeError as error:
-        warn(f"Some files could not be put into scenery.blend ({str(error).strip()}).")
+    _pack_files()
     file = folder / "scenery.blend"
     bpy.ops.wm.save_as_mainfile(filepath=str(file), copy=True, compress=True, relative_remap=False)
     return file
