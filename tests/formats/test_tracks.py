@@ -171,7 +171,8 @@ def test_a_clip_exports_as_stills_and_its_deforming_target_has_no_bop_pose(clip_
         for a in load(tmp_path / "coco/annotations/train.json")["annotations"]
         if a["actor"].startswith("rover")
     ]
-    assert [a["visib_fract"] for a in rovers if a["image_id"] % 4 == 3] == pytest.approx([1] * 12, abs=0.002)
+    # Nothing hides it from the camera that follows it, but a few of its pixels pass the image's lower edge.
+    assert [a["visib_fract"] for a in rovers if a["image_id"] % 4 == 3] == pytest.approx([1] * 12, abs=0.005)
     assert not error_codes(clip_run)
     assert "need a clip" in refused(
         "export", DATA / "dump_v1", "--format", "tracks", "--out", tmp_path / "none"
