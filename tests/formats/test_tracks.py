@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -15,7 +16,9 @@ import yaml
 from PIL import Image
 
 import groundtrace
+from groundtrace.core.mesh import Mesh
 from groundtrace.datasets.track_sample import Rule
+from groundtrace.synth.scene.views import ClipTarget
 from support.commands import error_codes, refused, run
 from support.datasets import copy, editing
 from support.paths import DATA, MODELS
@@ -297,3 +300,11 @@ def test_a_rigid_target_falls_as_gravity_says_and_export_memory_stays_flat(tmp_p
     assert boxes[:6, :, 2].mean(axis=1) == pytest.approx(0.5 - 9.81 / 2 * (np.arange(6) / 20) ** 2, abs=0.004)
     assert boxes[-1, 0, 2] == pytest.approx(0, abs=0.002)
     assert len(load(rendered / "bop/train_pbr/000000/scene_gt.json")["31"]) == 1
+
+
+@pytest.mark.parametrize("lift_m", [0, 0.02])
+def test_a_clip_target_that_its_animation_holds_in_another_pose_is_not_labelled_as_rigid(lift_m):
+    mesh = Mesh.box(np.zeros(3), np.ones(3))
+    surface = SimpleNamespace(vertices=mesh.vertices + np.array([0, 0, lift_m]), faces=mesh.faces)
+    blender = SimpleNamespace(call=lambda task: (surface, False))
+    assert ClipTarget.load(SimpleNamespace(mesh=mesh), "an animated file", blender).deforms == bool(lift_m)

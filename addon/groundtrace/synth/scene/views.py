@@ -132,7 +132,9 @@ class ClipTarget:
     def load(cls, model: LoadedModel, animation: AnimatedFile | None, simulator: Simulator) -> "ClipTarget":
         if animation:
             surface, deforms = simulator.call("target_surface")
-            return cls(model, surface, animation, deforms)
+            # An animation may also hold still, in another pose than the model's own.
+            is_posed = not model.mesh.same_shape(Mesh(surface.vertices.astype(float), surface.faces))
+            return cls(model, surface, animation, deforms or is_posed)
         mesh = model.mesh
         name = model.source.name
         face_part = np.zeros(len(mesh.faces), dtype=int)
