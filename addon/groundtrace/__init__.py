@@ -12,7 +12,7 @@ from .version import __version__
 
 if TYPE_CHECKING:
     from .core.poses import bop_pose_to_pyrender_coordinate_system as bop_pose_to_pyrender_coordinate_system
-    from .datasets.bop.alignment import assert_aligned as assert_aligned
+    from .datasets.bop.index_alignment import assert_aligned as assert_aligned
     from .datasets.dataset import Dataset as Dataset
     from .datasets.image import Image as Image, Instance as Instance
     from .datasets.options import Selection as Selection
@@ -57,7 +57,7 @@ _HOMES = {
     "tools.report.run": ["report"],
     "tools.score.run": ["ScoreOptions", "score"],
     "tools.trace": ["trace"],
-    "datasets.bop.alignment": ["assert_aligned"],
+    "datasets.bop.index_alignment": ["assert_aligned"],
     "datasets.options": ["Selection"],
     "frontends.bproc.bop_writer": ["write_bop"],
     "frontends.bproc.dump_writer": ["write_dump"],

@@ -9,4 +9,4 @@ _ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.pa
 RECIPES = _ROOT / "assets" / "recipes"
 HDRIS = _ROOT / "assets" / "hdris"
 GENERATE_SCRIPT = _ROOT / "bproc_scripts" / "generate.py"
-DECODE_SCRIPT = _PACKAGE / "synth" / "blender" / "decode_script.py"
+DECODE_SCRIPT = _PACKAGE / "synth" / "blender" / "convert_model_script.py"

@@ -19,7 +19,7 @@ from groundtrace.datasets.bop.image_files import mask_png
 from groundtrace.io.mesh.model_files import read_mesh
 from groundtrace.labelling.rasterizer import PosedMesh
 from groundtrace.verification.outline_check import most_uncovered_px
-from groundtrace.verification.ray_check import explains_depth
+from groundtrace.verification.raycast_depth_check import explains_depth
 from support.raycast import cast, posed
 
 

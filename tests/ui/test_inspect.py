@@ -20,7 +20,7 @@ def inspector(blender):
         bpy.ops.wm.read_homefile(use_factory_startup=True)
         settings = bpy.context.window_manager.groundtrace
         settings.show_fit = False
-        refresh = sys.modules["{MODULE}.frontends.blender.inspection.refresh"]
+        refresh = sys.modules["{MODULE}.frontends.blender.inspection.scene_sync"]
 
         def shown():
             return bpy.data.scenes["groundtrace Inspect"]

@@ -23,7 +23,7 @@ def dataset(blender, made, tmp_path):
     blender.run(f"""
         bpy.ops.wm.read_homefile(use_factory_startup=True)
         bpy.context.window_manager.groundtrace.show_fit = False
-        refresh = sys.modules["{MODULE}.frontends.blender.inspection.refresh"]
+        refresh = sys.modules["{MODULE}.frontends.blender.inspection.scene_sync"]
         inspected = lambda: bpy.data.scenes["groundtrace Inspect"]
     """)
     paths = {

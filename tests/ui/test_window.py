@@ -108,7 +108,7 @@ def ended(window, task):
 
 
 def measured(window):
-    refresh = f"sys.modules['{MODULE}.frontends.blender.inspection.refresh']"
+    refresh = f"sys.modules['{MODULE}.frontends.blender.inspection.scene_sync']"
     return wait_until(lambda: window.run(f"fit = {refresh}.fit_outcome()\nfit and vars(fit)"), "the fit")
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from ..core.errors import InputError
 from ..io.files import LOG_FOLDER, read_json
-from ..io.records import convert
+from ..io.typed_records import convert
 from ..jobs.staged_output import RESTORE_RECORD, BatchRecord
 
 RECORD_NAME = "groundtrace_export.json"

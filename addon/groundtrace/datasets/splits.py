@@ -11,7 +11,7 @@ from typing import Literal
 from ..core.errors import InputError
 from ..core.messages import flag
 from ..io.files import LOG_FOLDER, read_json, write_json
-from ..io.records import convert
+from ..io.typed_records import convert
 
 Role = Literal["train", "val", "test"]
 ROLES: tuple[Role, ...] = ("train", "val", "test")

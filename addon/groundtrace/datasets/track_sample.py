@@ -17,7 +17,7 @@ from PIL import Image
 from ..core.errors import InputError, SetupError
 from ..core.poses import Bools, Floats
 from ..io.files import read_json
-from ..io.records import convert
+from ..io.typed_records import convert
 
 SKY = 65_535
 """The stored depth of a pixel whose ray meets nothing."""

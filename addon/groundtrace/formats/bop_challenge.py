@@ -20,8 +20,8 @@ from ..io.files import json_bytes
 from ..jobs.journal import Change
 from .base import Batch, FinishedExport, PlacedScene
 from .bop import DerivedImage, camera_files
+from .bop_consumer_rules import StandardBopFormat, View, ViewGroup
 from .bop_models import portable_pickle, write_models
-from .bop_standard import StandardBopFormat, View, ViewGroup
 from .bop_targets import SourceDataset, target_lists
 from .options import ChallengeOptions
 

@@ -16,7 +16,7 @@ from ..io.files import json_bytes
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
 from .base import Batch, ExportedImage, Exporting, FinishedExport, PlacedScene
-from .bop_standard import StandardBopFormat, View, ViewGroup
+from .bop_consumer_rules import StandardBopFormat, View, ViewGroup
 
 _IMAGES_IN_A_SHARD = 1000
 

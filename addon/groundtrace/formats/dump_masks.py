@@ -19,7 +19,7 @@ from ..datasets.bop.scene import Scene
 from ..datasets.image import Image, render_masks
 from ..datasets.provenance import BATCH_RECORDS, ExportFacts, read_record
 from ..datasets.splits import RENDERED_SPLIT
-from ..io.records import convert
+from ..io.typed_records import convert
 from ..jobs.journal import still_match
 from ..jobs.staged_output import RESTORE_RECORD, BatchRecord
 from ..labelling.masks import InstanceMasks

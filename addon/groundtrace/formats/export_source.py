@@ -16,9 +16,9 @@ from ..jobs.pool import Workers
 from ..jobs.progress import Progress
 from ..tools.check.bop import relative, with_cause
 from ..tools.check.run import check
-from ..tools.diagnose.causes import find_cause, sample_images
 from ..tools.diagnose.corrections import Correction
 from ..tools.diagnose.pose_scorers import PoseScorers, scores_of
+from ..tools.diagnose.scene_causes import find_cause, sample_images
 from ..tools.findings import KINDS, Finding, finding
 from ..tools.options import CheckOptions
 from .registry import ExportSettings

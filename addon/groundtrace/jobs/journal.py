@@ -33,7 +33,7 @@ from ..io.files import (
     tree_sha256,
     write_json,
 )
-from ..io.records import convert
+from ..io.typed_records import convert
 
 FORMAT_VERSION = 1
 # A job's folder takes one of these suffixes while it is being undone or deleted.

@@ -10,7 +10,7 @@ import msgspec
 
 from ..core.errors import InputError
 from ..io.files import read_json, remove, rename, set_aside, tree_sha256, write_json
-from ..io.records import convert
+from ..io.typed_records import convert
 from .journal import Change, still_match
 
 RESTORE_RECORD = "Restore the file, or export again into a new folder"

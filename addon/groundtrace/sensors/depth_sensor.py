@@ -15,7 +15,7 @@ from ..core.messages import flag
 from ..core.poses import Bools, Floats
 from ..io.calibration import read_keys
 from ..io.files import expand_home
-from ..io.records import convert
+from ..io.typed_records import convert
 
 _Size = Annotated[float, Meta(gt=0, le=1e6)]
 _Spread = Annotated[float, Meta(ge=0, le=100)]

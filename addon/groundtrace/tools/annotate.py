@@ -21,8 +21,8 @@ from ..jobs.journal import Change
 from ..jobs.pool import Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
 from .annotate_checks import OldLabels, delta_for_small_parts, label_checked, old_labels
-from .diagnose.causes import require_no_cause
 from .diagnose.per_image_causes import FlaggedImages
+from .diagnose.scene_causes import require_no_cause
 from .edit_dataset import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from .options import AnnotateOptions
 

@@ -17,9 +17,9 @@ from ..datasets.pose_check import depth_map_of, fit_instances, fit_to_depth, sur
 from ..labelling.masks import Silhouette, masks_of_silhouettes, render_silhouettes
 from ..labelling.options import PROFILES, LabelOptions, Profile
 from ..verification.depth_bias import erasing_offsets_m
-from ..verification.pose_scores import needs_full_check
-from .diagnose.causes import sample_images
+from ..verification.sampled_pose_check import needs_full_check
 from .diagnose.per_image_causes import FlaggedImages
+from .diagnose.scene_causes import sample_images
 from .options import AnnotateOptions
 
 _SMALL_PART_DELTAS = 2  # a part whose diagonal is shorter than so many deltas can hide within the tolerance

@@ -83,7 +83,7 @@ TIGHT_SHARE = 0.8  # of a right pose's residuals lie within the inliers' toleran
 PROMISING_SHARE = 0.1  # of the samples, as the score of a coarse search that is worth refining
 WRONG_FROM_DEG = 12  # refinement turns LM-O's published poses by up to 5 degrees
 
-# --- The quick test, at points sampled on each mesh (pose_scores.py) ---
+# --- The quick test, at points sampled on each mesh (sampled_pose_check.py) ---
 
 FEWEST_SAMPLES = 6  # in view; fewer decide nothing
 FITTING_SHARE = 0.12  # of the samples in view lie on the depth; over half are always on the far side
@@ -92,7 +92,7 @@ SENSOR_PAST_SHARE = 0.2  # and a sensor's smeared edges this share
 PAST_PENALTY = 2  # a sample that the camera sees past costs as much as this many that fit
 CLOSELY_COVERED_SHARE = 0.15  # of the samples lie just behind unexplained depth, if a pose is too far away
 
-# --- Whether a correction of many poses is right (pose_scores.py, and diagnose and repair) ---
+# --- Whether a correction of many poses is right (sampled_pose_check.py, and diagnose and repair) ---
 
 UNDOUBTED_FITTING_SHARE = 0.25  # of the tested poses fit, even where most are occluded,
 UNDOUBTED_REFUTED_SHARE = 0.1  # and no more than this share of those are refuted
@@ -115,7 +115,7 @@ SENSOR_SPREAD_SHARE = 0.01  # of the distance, over which a sensor's depths of o
 EXACT_FACTOR_ERROR = 0.001  # an estimated depth_scale this near a round number is that number,
 SENSOR_FACTOR_ERROR = 0.02  # and from a sensor's depth one this near
 
-# --- A render against its own poses (render_verification.py, ray_check.py and outline_check.py) ---
+# --- A render against its own poses (render_verification.py, raycast_depth_check.py, outline_check.py) ---
 
 TIED = 1e-5  # of the depth: of two surfaces that fit this equally, only the renderer knows which it showed
 SNAP_PX = 1 / 128  # a rasterizer snaps vertices to half of this, which on a slope shifts the depth

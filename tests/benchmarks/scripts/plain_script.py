@@ -14,7 +14,7 @@ from PIL import Image
 from groundtrace.core.poses import OPENGL_FROM_OPENCV
 from groundtrace.synth.blender import physics
 from groundtrace.synth.recipe.plan import Overrides, make_plan
-from groundtrace.synth.render.cycles import stage
+from groundtrace.synth.render.cycles import blender_scene
 from groundtrace.synth.render.cycles.renderer import CyclesSettings, RenderRequest
 from groundtrace.synth.scene.builder import SceneBuilder
 
@@ -29,8 +29,10 @@ bproc.renderer.set_max_amount_of_samples(int(reference[0]) if reference else pla
 bproc.renderer.enable_depth_output(activate_antialiasing=False)
 bpy.context.scene.cycles.seed = 12345 if reference else 0
 # The stage only makes Blender's objects. The settings and the rendering stay BlenderProc's.
-stage.configure = stage.RenderOutput = stage.aim = stage.Stage._render_view = lambda *_: None
-objects = stage.Stage(CyclesSettings(bounces=plan.recipe.render.bounces), Path(work))
+blender_scene.configure = blender_scene.RenderOutput = blender_scene.aim = (
+    blender_scene.Stage._render_view
+) = lambda *_: None
+objects = blender_scene.Stage(CyclesSettings(bounces=plan.recipe.render.bounces), Path(work))
 bproc.camera.set_intrinsics_from_K_matrix(plan.camera.K, plan.camera.width, plan.camera.height)
 for number in range(plan.recipe.scenes):
     scene = builder.build(number, [0] if reference else None)

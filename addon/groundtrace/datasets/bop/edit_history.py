@@ -7,7 +7,7 @@ import msgspec
 from ...core.errors import InputError
 from ...core.poses import Unit
 from ...io.files import json_bytes, read_json
-from ...io.records import convert
+from ...io.typed_records import convert
 from ...version import __version__
 from .layout import Stream
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from ...io.files import read_json
-from ...io.records import convert
+from ...io.typed_records import convert
 from .scene import Scene
 
 LOCALIZATION = "test_targets_bop19.json"

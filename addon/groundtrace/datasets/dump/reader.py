@@ -16,7 +16,7 @@ from ...core.errors import InputError
 from ...core.poses import Floats, Ints
 from ...io.files import content_sha256, file_sha256, parse_json, read_json, read_text
 from ...io.images import read_rgb
-from ...io.records import convert
+from ...io.typed_records import convert
 from . import records
 from .records import (
     CAPTURE,

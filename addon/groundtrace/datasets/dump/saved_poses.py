@@ -10,7 +10,7 @@ from ...core.errors import InputError
 from ...core.messages import command
 from ...core.poses import METRES_PER, Floats, pose
 from ...io.files import read_json
-from ...io.records import convert
+from ...io.typed_records import convert
 from ..bop.edit_history import last_logged
 from ..bop.layout import Stream
 from ..bop.scene import LazyScene

@@ -9,7 +9,7 @@ import bpy
 from bpy.props import BoolProperty
 
 from . import jobs
-from .inspection import pose_edits, refresh
+from .inspection import pose_edits, scene_sync
 from .job_operators import RunsJob
 from .properties import (
     FRESH,
@@ -28,7 +28,7 @@ def has_unsaved_poses(dataset: str) -> bool:
     """Whether a job on this dataset would pass over poses that were moved in Inspect."""
     if not dataset or not pose_edits.unsaved_count():
         return False
-    shown = Path(refresh.shown_address()["dataset"])
+    shown = Path(scene_sync.shown_address()["dataset"])
     return shown.is_relative_to(dataset) or Path(dataset).is_relative_to(shown)
 
 

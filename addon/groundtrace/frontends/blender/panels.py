@@ -8,9 +8,9 @@ from typing import Any
 from ...core.messages import count
 from ...core.options import Option, every_option
 from ...tools.options import EditOptions
-from . import jobs, marks
+from . import jobs, object_roles
 from .capture_plan import cameras_of, frames_of
-from .inspection import blender_scene, pose_edits, refresh
+from .inspection import blender_scene, pose_edits, scene_sync
 from .inspection.label_operators import AddObjectMenu
 from .inspection.operators import chosen_finding
 from .messages import CHANGES, sentence
@@ -102,21 +102,26 @@ class OpenScenePanel(SidebarPanel):
 
     def _marks(self, layout: Any, context: Any) -> None:
         active = context.active_object
-        role = marks.role_of(active) if marks.can_be_marked(active) else ""
+        role = object_roles.role_of(active) if object_roles.can_be_marked(active) else ""
         grid = layout.grid_flow(row_major=True, columns=2, even_columns=True, align=True)
-        for name, label, *_ in marks.ROLES:
+        for name, label, *_ in object_roles.ROLES:
             grid.operator("groundtrace.mark", text=label, depress=name == role).role = name
         if role == "TARGET":
-            labelled_column(layout).prop(active.groundtrace, "class_name", placeholder=marks.class_of(active))
+            labelled_column(layout).prop(
+                active.groundtrace, "class_name", placeholder=object_roles.class_of(active)
+            )
         elif role == "SPAWN_ZONE":
             labelled_column(layout).prop(active.groundtrace, "placement")
 
     def _classes(self, layout: Any, context: Any) -> None:
-        classes = marks.class_counts(context.scene)
+        classes = object_roles.class_counts(context.scene)
         lines = [f"{name}: {count(number, 'object')}" for name, number in classes.items()]
         if len(lines) > _CLASSES_LISTED:
             lines[_CLASSES_LISTED - 1 :] = [f"And {len(lines) - _CLASSES_LISTED + 1} more classes"]
-        totals = ((len(marks.marked(context.scene, name)), label) for name, label, *_ in marks.ROLES[2:])
+        totals = (
+            (len(object_roles.marked(context.scene, name)), label)
+            for name, label, *_ in object_roles.ROLES[2:]
+        )
         others = ", ".join(count(number, label.lower()) for number, label in totals if number)
         if lines or others:
             column = layout.box().column(align=True)
@@ -124,7 +129,7 @@ class OpenScenePanel(SidebarPanel):
                 column.label(text=line, icon="BOOKMARKS", translate=False)
             if others:
                 paragraph(column, context, others)
-        if warning := marks.size_warning(context.scene):
+        if warning := object_roles.size_warning(context.scene):
             paragraph(layout, context, warning, "ERROR")
 
 
@@ -381,18 +386,18 @@ class InspectPanel(SidebarPanel):
         layout.template_list(
             "GROUNDTRACE_UL_models", "", scene.collection, "objects", choice, "index", rows=3
         )
-        states = [refresh.state_of(model) for model in models]
+        states = [scene_sync.state_of(model) for model in models]
         if set(states) - {"visible"}:
             legend = layout.grid_flow(row_major=True, columns=2, even_columns=True, align=True)
             for state in (state for state in blender_scene.COLORS if state in states):
                 legend.label(text=f"{states.count(state)} {state}", icon=state_icon(state))
         if scene[blender_scene.MARK].get("has_depth"):
             layout.prop(settings, "show_fit")
-        if (fit := refresh.fit_outcome()) and fit.status == "failed":
+        if (fit := scene_sync.fit_outcome()) and fit.status == "failed":
             paragraph(layout, context, fit.headline, "ERROR")
         if (active := scene.view_layers[0].objects.active) in models:
             facts = active[blender_scene.MARK]
-            measured = refresh.fit_of(active).get("long", "")
+            measured = scene_sync.fit_of(active).get("long", "")
             paragraph(layout, context, f"{facts['name']}, {facts['detail']}. {measured}")
 
 

@@ -7,7 +7,7 @@ import bpy
 from . import (
     job_operators,
     jobs,
-    marks,
+    object_roles,
     operators,
     panels,
     render_operators,
@@ -16,12 +16,12 @@ from . import (
     viewport_overlay,
     widgets,
 )
-from .inspection import label_operators, operators as inspecting, refresh
+from .inspection import label_operators, operators as inspecting, scene_sync
 
 # In each module, a class comes after those that it refers to, and panels are in the order shown.
 _MODULES = (
     state,
-    marks,
+    object_roles,
     job_operators,
     operators,
     render_operators,
@@ -65,11 +65,11 @@ def register() -> None:
         bpy.utils.register_class(cls)
     bpy.types.WindowManager.groundtrace = bpy.props.PointerProperty(type=state.PanelSettings)
     bpy.types.WindowManager.groundtrace_model = bpy.props.PointerProperty(type=inspecting.ModelChoice)
-    bpy.types.Object.groundtrace = bpy.props.PointerProperty(type=marks.ObjectMark)
+    bpy.types.Object.groundtrace = bpy.props.PointerProperty(type=object_roles.ObjectMark)
     for event, handler in saved_settings.HANDLERS.items():
         getattr(bpy.app.handlers, event).append(handler)
-    jobs.listeners[:] = [refresh.job_ended, operators.job_ended, render_operators.job_ended]
-    bpy.app.timers.register(refresh.keep_current, persistent=True)
+    jobs.listeners[:] = [scene_sync.job_ended, operators.job_ended, render_operators.job_ended]
+    bpy.app.timers.register(scene_sync.keep_current, persistent=True)
     viewport_overlay.register()
     _add_shortcuts()
 
@@ -81,8 +81,8 @@ def unregister() -> None:
         keymap, item = _shortcuts.pop()
         keymap.keymap_items.remove(item)
     widgets.forget_thumbnails()
-    if bpy.app.timers.is_registered(refresh.keep_current):
-        bpy.app.timers.unregister(refresh.keep_current)
+    if bpy.app.timers.is_registered(scene_sync.keep_current):
+        bpy.app.timers.unregister(scene_sync.keep_current)
     for event, handler in saved_settings.HANDLERS.items():
         getattr(bpy.app.handlers, event).remove(handler)
     for window_manager in bpy.data.window_managers:  # its values would outlive the property

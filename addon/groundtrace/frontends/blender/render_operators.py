@@ -10,7 +10,7 @@ import bpy
 from bpy.props import StringProperty
 
 from ...core.errors import GroundtraceError
-from . import jobs, marks, saved_settings
+from . import jobs, object_roles, saved_settings
 from .inspection import blender_scene
 from .job_operators import RunsJob
 from .properties import FRESH, CaptureProperties, folder_property
@@ -25,7 +25,7 @@ NO_PROGRAM = (
 def why_scene_cannot_render(context: Any) -> str | None:
     if context.scene == blender_scene.find_scene():
         return "Close Inspect to return to your own scene."
-    if not marks.marked(context.scene, "TARGET"):
+    if not object_roles.marked(context.scene, "TARGET"):
         return "Mark at least one object as a target."
     if not any(obj.type == "CAMERA" for obj in context.scene.objects):
         return "Add a camera."
@@ -42,7 +42,7 @@ def _copy_open_scene(context: Any, folder: Path) -> dict[str, Any]:
         "file": str(folder / "scene.blend"),
         "scene": context.scene.name_full,
         "layer": context.view_layer.name,
-        "marks": marks.marks_in(context.scene),
+        "marks": object_roles.marks_in(context.scene),
         "painted": saved_settings.save_painted_images(folder),
         "blender": bpy.app.binary_path,
         "runs_scripts": context.preferences.filepaths.use_scripts_auto_execute and not bpy.app.autoexec_fail,
@@ -83,7 +83,7 @@ class CaptureSceneOperator(RunsJob, CaptureProperties, bpy.types.Operator):
         return why_scene_cannot_render(context) or (None if self.output else "Choose a folder for the run")
 
     def prepare(self, context: Any, folder: Path) -> dict[str, Any]:
-        return _copy_open_scene(context, folder) | {"warning": marks.size_warning(context.scene)}
+        return _copy_open_scene(context, folder) | {"warning": object_roles.size_warning(context.scene)}
 
 
 class SaveRecipeOperator(RunsJob, bpy.types.Operator):

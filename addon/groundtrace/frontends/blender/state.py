@@ -16,7 +16,7 @@ from bpy.props import (
 
 from ...bundled_files import RECIPES
 from . import jobs
-from .inspection import refresh
+from .inspection import scene_sync
 from .properties import (
     DATASET_TIP,
     CaptureProperties,
@@ -80,11 +80,13 @@ def _dataset_chosen(settings: Any, context: Any) -> None:
     settings.scene_index = settings.image = 0
     jobs.forget_unless_about(dataset)
     jobs.read_contents(dataset)
-    refresh.follow_dataset({"dataset": dataset, **reading_settings(settings)})
+    scene_sync.follow_dataset({"dataset": dataset, **reading_settings(settings)})
 
 
 def _overlay(name: str, description: str, default: bool = False) -> Any:
-    return BoolProperty(name=name, description=description, default=default, update=refresh.overlays_chosen)
+    return BoolProperty(
+        name=name, description=description, default=default, update=scene_sync.overlays_chosen
+    )
 
 
 class PanelSettings(
@@ -116,7 +118,7 @@ class PanelSettings(
         name="Measure Against Depth",
         description="List how far Snap to Depth would move each pose, and colour the wrong ones magenta",
         default=True,
-        update=refresh.repaint,
+        update=scene_sync.repaint,
     )
     opacity: FloatProperty(
         name="Opacity",
@@ -124,7 +126,7 @@ class PanelSettings(
         default=0.3,
         min=0,
         max=1,
-        update=refresh.repaint,
+        update=scene_sync.repaint,
     )
     capture_run: folder_property(
         "Output", "A new folder, or a run that was captured before and gains a scene"

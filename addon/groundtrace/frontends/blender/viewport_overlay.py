@@ -7,7 +7,7 @@ import blf
 import bpy
 from bpy_extras.view3d_utils import location_3d_to_region_2d
 
-from . import marks
+from . import object_roles
 from .inspection.blender_scene import MARK, find_scene, models_in
 
 _ROLE_COLORS = {"TARGET": (0.3, 1.0, 0.5), "DISTRACTOR": (1.0, 0.7, 0.2), "SPAWN_ZONE": (0.5, 0.8, 1.0)}
@@ -41,8 +41,8 @@ def _draw_names() -> None:
     if context.window_manager.groundtrace.mode != "CREATE" or not context.space_data.overlay.show_overlays:
         return
     for obj in context.visible_objects:
-        if (role := marks.role_of(obj)) in _ROLE_COLORS:
-            text = marks.class_of(obj) if role == "TARGET" else role.replace("_", " ").lower()
+        if (role := object_roles.role_of(obj)) in _ROLE_COLORS:
+            text = object_roles.class_of(obj) if role == "TARGET" else role.replace("_", " ").lower()
             _draw_text(f"• {text}", obj.matrix_world.translation, _ROLE_COLORS[role])
 
 

@@ -10,7 +10,7 @@ import bpy.utils.previews
 
 from ...core.messages import count
 from . import jobs
-from .inspection import blender_scene, pose_edits, refresh
+from .inspection import blender_scene, pose_edits, scene_sync
 from .state import full_path
 
 SEVERITY_ICONS = {"error": "CANCEL", "warning": "ERROR", "info": "INFO"}
@@ -179,10 +179,10 @@ class ModelList(bpy.types.UIList):
     ) -> None:
         facts = item[blender_scene.MARK]
         is_moved = pose_edits.is_moved(item)
-        detail = refresh.fit_of(item).get("short") or (
+        detail = scene_sync.fit_of(item).get("short") or (
             "unsaved" if is_moved else facts["detail"].partition(";")[0]
         )
-        symbol = "GREASEPENCIL" if is_moved else state_icon(refresh.state_of(item))
+        symbol = "GREASEPENCIL" if is_moved else state_icon(scene_sync.state_of(item))
         _two_columns(layout, 0.48, facts["name"], detail, icon=symbol)
 
     def filter_items(self, context: Any, data: Any, name: str) -> tuple[list[int], list[int]]:

@@ -14,7 +14,7 @@ from ...core.errors import InputError
 from ...core.poses import Floats
 from ...core.render_passes import SKY_FROM_M
 from ...io.images import require_supported_size
-from ...synth.blender.overrides import curves_of
+from ...synth.blender.temporary_settings import curves_of
 from ...synth.capture.depsgraph.frames import (
     Assembly,
     CapturedFrame,

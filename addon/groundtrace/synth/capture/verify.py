@@ -15,7 +15,7 @@ from ...core.poses import Floats, transform
 from ...core.render_passes import SCENERY, RenderPasses
 from ...jobs.pool import Pool
 from ...verification.render_verification import DepthAgreement, PassAgreement
-from ..blender.overrides import pictured_layer
+from ..blender.temporary_settings import pictured_layer
 from .depsgraph.frames import CapturedFrame
 from .depsgraph.materials import Effect
 from .mesh_cache import MeshCache, compare_with_depth, compare_with_passes

@@ -30,8 +30,8 @@ from ...io.mesh.model_files import read_model
 from ...models.stable_poses import StablePoses, common_up, stable_poses
 from ...sensors.camera_response import mean_brightness
 from ...tools.camera_angles import camera_angles_deg, recipe_range
-from ...tools.diagnose.causes import cause_behind_units, find_cause
 from ...tools.diagnose.image_size import resize_evidence
+from ...tools.diagnose.scene_causes import cause_behind_units, find_cause
 from .assets import ModelSource, files_in
 from .schema import CameraSection, Intrinsics, PoseWeights, Recipe, ResponseRanges
 

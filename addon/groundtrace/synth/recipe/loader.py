@@ -15,7 +15,7 @@ from PIL import ImageColor
 from ...bundled_files import RECIPES
 from ...core.errors import InputError
 from ...io.files import expand_home, read_text
-from ...io.records import convert
+from ...io.typed_records import convert
 from .schema import FORMAT_VERSION, QUALITIES, Recipe
 
 REMEDY = "Correct the recipe; docs/reference/recipe-keys.md lists every key"

@@ -12,7 +12,7 @@ from ...core.errors import InputError
 from ...core.messages import flag
 from ...core.options import Options, option
 from ...core.poses import Unit
-from ...io.records import convert
+from ...io.typed_records import convert
 from .loader import REMEDY, read_recipe
 from .materials import check_presets, entry_material
 from .schema import (

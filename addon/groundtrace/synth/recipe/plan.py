@@ -14,7 +14,7 @@ from ...core.messages import flag
 from ...datasets.dump.records import RIG_FORMAT_VERSION, Capture, Class, Identity, identity_color
 from ...io.files import content_sha256, file_sha256
 from ...io.mesh.linked_files import readable
-from ...io.records import convert
+from ...io.typed_records import convert
 from .assets import (
     HookFile,
     ModelSource,

@@ -31,8 +31,8 @@ from ..scene.scene import Scene, View
 from ..scene.views import animated_file
 from . import blender_setup, gpus, render_job
 from .blender_process import COMPILING_NOTICE, Blender
+from .dump_output import declare_models, missing_frames, store_frame, store_scene_files
 from .render_job import RenderJob
-from .scene_output import declare_models, missing_frames, store_frame, store_scene_files
 
 _TRIES = 3
 

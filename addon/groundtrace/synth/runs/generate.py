@@ -23,7 +23,7 @@ from ...jobs.progress import Progress, silent
 from ...tools.overlay import write_contact_sheet
 from ..recipe.overrides import Overrides
 from ..recipe.plan import Plan, make_plan
-from ..render.raster.limits import USE_CYCLES, require_drawable
+from ..render.raster.unsupported_keys import USE_CYCLES, require_drawable
 from ..scene.builder import needs_blender
 from . import gpus, resume, runtime
 from .bop_export import mark_labelled, require_poses, warn_of_unseen_classes

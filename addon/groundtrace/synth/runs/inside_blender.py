@@ -13,9 +13,9 @@ import numpy as np
 from ...core.poses import Floats
 from ...jobs import child_process
 from ..blender import physics
+from ..render.cycles.blender_scene import Stage
 from ..render.cycles.devices import CyclesDevices, find_devices, use_devices
 from ..render.cycles.renderer import CyclesSettings, RenderAnswer, RenderRequest
-from ..render.cycles.stage import Stage
 from ..scene.simulation import SceneryFile
 from . import blender_messages
 

@@ -19,8 +19,8 @@ from ..scene.builder import SceneBuilder, needs_blender
 from ..scene.scene import Scene, View
 from .blender_process import Blender
 from .bop_export import RendererMasks, label_scene
+from .dump_output import declare_models, missing_frames, store_frame
 from .render_job import RenderJob
-from .scene_output import declare_models, missing_frames, store_frame
 
 _PHYSICS_TRIES = 3
 _MOST_FRAMES_OF_MASKS = 100  # kept until their scene is labelled. The mask pass draws the others again.

@@ -29,7 +29,7 @@ from ...io.files import (
     write_json,
 )
 from ...io.mesh.model_files import linked_files, read_model
-from ...io.records import convert
+from ...io.typed_records import convert
 from ...version import __version__
 from ..recipe.configuration import decoded
 from ..recipe.loader import built_in_names, find_recipe

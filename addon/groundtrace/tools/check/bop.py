@@ -14,10 +14,10 @@ from ...datasets.bop.layout import Stream
 from ...datasets.bop.scene import Scene
 from ...datasets.bop.scene_json import KeyedJson
 from ...datasets.bop.unit_check import UnitError
-from ..diagnose.causes import Cause, cause_behind_units, find_cause
 from ..diagnose.image_size import may_be_resized
 from ..diagnose.label_matching import RENUMBERED, UnsettledError
 from ..diagnose.per_image_causes import FlaggedImages
+from ..diagnose.scene_causes import Cause, cause_behind_units, find_cause
 from ..diagnose.scene_scan import JsonCheck, SceneScan
 from ..findings import CheckResult, Finding, finding
 

@@ -36,7 +36,7 @@ from ...labelling.masks import split_identity
 from ...labelling.options import MaskOptions
 from ...labelling.rasterizer import PosedMesh
 from ...verification.outline_check import most_uncovered_px, strays_from_pose
-from ...verification.ray_check import explains_depth
+from ...verification.raycast_depth_check import explains_depth
 from ...verification.tolerances import STRAY_PX
 from ..findings import CheckResult, Finding, finding
 from .bop import from_error, relative

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from ...core.errors import InputError
 from ...datasets.provenance import BATCH_RECORDS, RECORD_NAME, ExportFacts, read_record
 from ...io.files import LOG_FOLDER, STATE_FOLDER, is_os_metadata, tree_sha256
-from ...io.records import convert
+from ...io.typed_records import convert
 from ...jobs.progress import Counter, Progress
 from ...jobs.staged_output import RESTORE_RECORD, BatchRecord
 from ..findings import CheckResult, Finding, finding

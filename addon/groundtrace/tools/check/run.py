@@ -26,7 +26,7 @@ from ...io.files import list_names
 from ...jobs.journal import is_half_changed
 from ...jobs.pool import Pool, Workers, open_pool
 from ...jobs.progress import Counter, Progress, silent
-from ..diagnose.causes import find_cause
+from ..diagnose.scene_causes import find_cause
 from ..findings import CheckResult, Finding, finding
 from ..options import CheckOptions
 from .bop import check_stream, from_error, relative, with_cause

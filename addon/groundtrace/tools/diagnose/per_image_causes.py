@@ -11,9 +11,9 @@ from ...core.poses import METRES_PER
 from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.gt_info import Rows
 from ...verification import tolerances as tol
-from .causes import Cause, find_cause
 from .corrections import POSE_CONVENTIONS
 from .projections import Projections
+from .scene_causes import Cause, find_cause
 
 
 @dataclass

@@ -14,7 +14,7 @@ from ...datasets.bop.dataset import SceneSource
 from ...datasets.bop.gt_info import Rows
 from ...datasets.pose_check import depth_map_of
 from ...verification.depth_residuals import DepthMap, SurfaceSamples, surface_samples
-from ...verification.pose_scores import SAMPLES, PoseScores, score_samples
+from ...verification.sampled_pose_check import SAMPLES, PoseScores, score_samples
 from .corrections import Correction
 from .projections import Projections, boxes_contain
 

@@ -22,12 +22,12 @@ from ...jobs.journal import Change
 from ...jobs.pool import Pool
 from ...jobs.progress import Counter, Progress
 from ...verification import tolerances as tol
-from ...verification.pose_scores import PoseScores
-from ..diagnose.causes import find_cause
+from ...verification.sampled_pose_check import PoseScores
 from ..diagnose.corrections import POSE_CONVENTIONS, Correction
 from ..diagnose.image_size import contradicts_root_camera
 from ..diagnose.per_image_causes import FlaggedImages
 from ..diagnose.pose_scorers import DepthScorer, PoseScorer, PoseScorers
+from ..diagnose.scene_causes import find_cause
 from ..options import Convention
 
 _MAJORITY = 0.75  # of the images that decide, for the undecided ones to follow them

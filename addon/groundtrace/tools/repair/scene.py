@@ -18,9 +18,9 @@ from ...datasets.bop.scene_json import entry_text
 from ...datasets.bop.writer import ImageEntries, KeptAnnotation, write_scene
 from ...io.files import file_sha256
 from ...jobs.journal import Change
-from ..diagnose.causes import require_no_cause
 from ..diagnose.label_matching import UnsettledError
 from ..diagnose.per_image_causes import FlaggedImages
+from ..diagnose.scene_causes import require_no_cause
 from ..diagnose.scene_scan import JsonCheck, SceneScan
 from ..options import RepairOptions
 from .image_plan import ImagePlan, Planner

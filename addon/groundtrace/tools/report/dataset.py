@@ -16,7 +16,7 @@ from ...datasets.dataset import ImageSequence
 from ...datasets.dump.dataset import DumpDataset
 from ...datasets.options import ReadOptions
 from ...datasets.reader import open_all_splits
-from ..diagnose.causes import sample_images
+from ..diagnose.scene_causes import sample_images
 from ..findings import Finding
 
 DISTRACTORS = -1

@@ -21,9 +21,9 @@ from ...io.images import read_channel
 from ...labelling.masks import InstanceMasks
 from ...labelling.options import MaskOptions
 from ..check.bop import MARGIN_PX
-from ..diagnose.causes import find_cause
 from ..diagnose.label_matching import UnsettledError
 from ..diagnose.mask_profile import FEWEST_MISSED_PX
+from ..diagnose.scene_causes import find_cause
 from ..diagnose.scene_scan import SceneScan
 from ..findings import Finding
 from ..overlay import Layer

@@ -17,7 +17,7 @@ from ...core.poses import Floats
 from ...datasets.bop.test_targets import LEAST_VISIBLE
 from ...io.files import is_os_metadata, read_json, read_text
 from ...io.images import PHOTO_SUFFIXES, image_size
-from ...io.records import convert
+from ...io.typed_records import convert
 from .ground_truth import GroundTruth, LabelledImage, Labels, Rle, Wanted, blank_instances
 
 Segmentation = list[list[float]] | dict[str, Any]

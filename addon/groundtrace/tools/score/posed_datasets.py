@@ -23,7 +23,7 @@ from ...datasets.dump.reader import frame_number
 from ...datasets.image import Image, with_rendered_masks
 from ...datasets.splits import split_role
 from ...io.files import read_json
-from ...io.records import convert
+from ...io.typed_records import convert
 from ...labelling.options import MaskOptions
 from .ground_truth import GroundTruth, LabelledImage, Labels, Table, Targets, Wanted, blank_instances
 

@@ -13,7 +13,7 @@ from ...core.errors import InputError
 from ...core.poses import Floats, Ints
 from ...datasets.bop.results_csv import read_results_csv
 from ...io.files import read_json
-from ...io.records import convert
+from ...io.typed_records import convert
 from .coco_yolo_folders import Segmentation, parse_yolo_row, read_yolo_rows
 
 Layout = Literal["bop_csv", "bop_json", "coco", "ultralytics_json", "ultralytics_txt"]

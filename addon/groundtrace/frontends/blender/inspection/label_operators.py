@@ -14,7 +14,7 @@ from .. import viewport_overlay
 from ..job_operators import RunsJob
 from ..properties import FRESH, operator_properties
 from ..state import values_of
-from . import pose_edits, refresh
+from . import pose_edits, scene_sync
 from .blender_scene import MARK, editable_models, find_scene, foreign_objects, model_names
 
 _FEWEST_PAIRS = 4
@@ -51,7 +51,7 @@ class _EditsPoses(RunsJob, operator_properties("regenerate", "include_test", "pr
     def arguments(self, context: Any) -> dict[str, Any]:
         chosen = self.chosen()
         edits = {"edits": pose_edits.unsaved_edits(chosen), "chosen": len(chosen)}
-        return values_of(self.properties) | refresh.shown_address() | edits
+        return values_of(self.properties) | scene_sync.shown_address() | edits
 
 
 class SavePosesOperator(_EditsPoses, bpy.types.Operator):
@@ -111,7 +111,7 @@ class _ClicksOnImage(_EditsPoses):
     def begin(self, context: Any) -> set[str]:
         self._area = context.area
         self._area.spaces.active.region_3d.view_perspective = "CAMERA"
-        self._camera = refresh.read(refresh.shown_address()).camera
+        self._camera = scene_sync.read(scene_sync.shown_address()).camera
         context.window.cursor_modal_set("CROSSHAIR")
         context.window_manager.modal_handler_add(self)
         self._area.header_text_set(self.prompt())

@@ -12,17 +12,17 @@ from ....core.messages import count
 from ..messages import refusal
 from ..properties import FRESH, DatasetProperty
 from ..state import full_path, reading_settings
-from . import blender_scene, pose_edits, refresh, viewport
+from . import blender_scene, pose_edits, scene_sync, viewport
 
 
 def _show(operator: Any, context: Any, address: dict[str, Any], index: int = -1, **how: Any) -> set[str]:
     try:
-        shown = refresh.read(address, **how)
+        shown = scene_sync.read(address, **how)
     except (GroundtraceError, OSError) as failure:
         operator.report({"ERROR"}, "\n".join(refusal(failure)))
         return {"CANCELLED"}
     way_back = None if context.scene == blender_scene.find_scene() else viewport.way_back(context)
-    scene = refresh.present(shown, address, way_back)
+    scene = scene_sync.present(shown, address, way_back)
     blender_scene.select_index(scene, index)
     viewport.look_through_camera(context, scene)
     return {"FINISHED"}
@@ -175,7 +175,7 @@ class InspectStepOperator(_WhileInspecting, bpy.types.Operator):
         return super().invoke(context, event)
 
     def leave(self, context: Any) -> set[str]:
-        return _show(self, context, refresh.shown_address(), step=self.step, or_next=True)
+        return _show(self, context, scene_sync.shown_address(), step=self.step, or_next=True)
 
 
 class DiscardPosesOperator(_WhileInspecting, bpy.types.Operator):
@@ -188,7 +188,7 @@ class DiscardPosesOperator(_WhileInspecting, bpy.types.Operator):
         return self.execute(context)
 
     def leave(self, context: Any) -> set[str]:
-        refresh.reload()
+        scene_sync.reload()
         return {"FINISHED"}
 
 
@@ -199,7 +199,7 @@ class InspectCloseOperator(_WhileInspecting, bpy.types.Operator):
     bl_label = "Close Inspect"
 
     def leave(self, context: Any) -> set[str]:
-        refresh.close()
+        scene_sync.close()
         return {"FINISHED"}
 
 

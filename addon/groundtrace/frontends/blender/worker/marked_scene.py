@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import bpy
 
 from ....core.errors import InputError
-from ....synth.blender.overrides import curves_of
+from ....synth.blender.temporary_settings import curves_of
 from ....synth.capture.depsgraph.frames import assemblies_of
 from ....synth.capture.targets import Target
 from ....synth.recipe.schema import MAX_ACTORS

@@ -17,7 +17,7 @@ from ....datasets.image import Image, Instance
 from ....labelling.masks import InstanceMasks
 from ....labelling.rasterizer import PosedMesh
 from ...blender.meshes import GEOMETRY_TYPES, world_matrix
-from ...blender.overrides import revealed
+from ...blender.temporary_settings import revealed
 from ..mesh_cache import MeshCache
 from .materials import Effect, effects_of
 from .objects import EvaluatedObject, ModelAssembler, ObjectReader, read_each_frame

@@ -19,7 +19,7 @@ from .render_settings import forget_scene
 from .renderer import CyclesSettings
 
 if TYPE_CHECKING:
-    from .stage import StagedObject
+    from .blender_scene import StagedObject
 
 _MODULE_NAME = "groundtrace_hook"
 

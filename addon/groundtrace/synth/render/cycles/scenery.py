@@ -6,7 +6,7 @@ from typing import Any
 import bpy
 
 from ...blender.importers import append_active_scene, import_objects
-from ...blender.overrides import curves_of
+from ...blender.temporary_settings import curves_of
 from ...capture.depsgraph.objects import ObjectReader, read_each_frame
 from ...scene.simulation import SceneryFile
 

@@ -17,9 +17,9 @@ from ....labelling.gl_context import use_depth_from_zero_to_one
 from ....labelling.rasterizer import viewport_row
 from ...scene.scene import NO_COLOR_ERROR, Material, SceneObject
 from .gl import Program, Texture
-from .limits import USE_CYCLES
 from .meshes import DENSE_FACES, Part, UploadedMesh, origin_of
 from .silhouettes import SilhouetteStencil
+from .unsupported_keys import USE_CYCLES
 
 _CACHE_BYTES = 400_000_000
 _CACHE_ENTRIES = 2000

@@ -17,7 +17,7 @@ from ...datasets.bop.scene import Scene
 from ...datasets.bop.unit_check import UnitError, require_plausible_units
 from ...labelling.options import LabelOptions
 from ...verification import tolerances as tol
-from ...verification.pose_scores import PoseScores
+from ...verification.sampled_pose_check import PoseScores
 from . import depth_estimates
 from .corrections import POSE_CONVENTIONS, Correction
 from .image_size import ResizeEvidence, depth_size, likely_scales, resize_evidence

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....core.poses import OPENGL_FROM_OPENCV, look_at
 from ...blender.meshes import add_object, set_pose
-from ...blender.overrides import pinned
+from ...blender.temporary_settings import pinned
 from ...capture.render_passes import has_gaps_in_passes
 from ...scene.scene import Light, Look, Material, Scene, SceneObject, View, World
 from ...scene.simulation import SceneryFile
