@@ -19,7 +19,7 @@ from groundtrace.core.poses import pose, transform
 from groundtrace.labelling.masks import masks_from_depth
 from groundtrace.labelling.options import PROFILES
 from groundtrace.labelling.rasterizer import PosedMesh
-from groundtrace.synth.render.frames import _passes_through_lens, _picture_through_lens
+from groundtrace.synth.render.postprocess import _passes_through_lens, _picture_through_lens
 from support.lenses import LENSES, cast_rays, opencv_project, opencv_rays, pixel_grid
 
 K = np.array([[170.0, 0, 101.3], [0, 168.0, 72.6], [0, 0, 1]])

@@ -478,3 +478,13 @@ def test_a_few_lucky_hits_do_not_make_all_the_rest_a_weak_group():
     instances = blank_instances(400)
     instances["distance_m"] = np.linspace(0.5, 1, 400)
     assert not Breakdown(instances, 1.0 * (np.arange(400) < 3), {0: "nut"}, None).weaknesses()
+
+
+def test_a_second_weak_group_is_counted_among_the_instances_outside_the_first(tabletop, tmp_path):
+    def is_found(row):
+        return row["visib_fract"] > 0.9 and row["px_count_visib"] < 75**2
+
+    detections = saved(tmp_path / "boxes.json", true_detections(tabletop, is_found))
+    figures = scored(detections, tabletop)
+    assert [weak["recall"] for weak in figures["weakest"]] == [0, 0]
+    assert sum(weak["instances"] for weak in figures["weakest"]) == figures["errors"]["missed"]

@@ -9,7 +9,7 @@ import msgspec
 from ..core.errors import InputError
 from ..io.files import LOG_FOLDER, read_json
 from ..io.typed_records import convert
-from ..jobs.staged_output import RESTORE_RECORD, BatchRecord
+from ..jobs.resumable_output import RESTORE_RECORD, BatchRecord
 
 RECORD_NAME = "groundtrace_export.json"
 BATCH_RECORDS = Path(LOG_FOLDER, "export")

@@ -14,7 +14,7 @@ from ..datasets.dump.reader import Dump
 from ..datasets.image import Image
 from ..jobs.journal import Change
 from ..jobs.pool import Pool
-from ..jobs.staged_output import StagedOutput
+from ..jobs.resumable_output import StagedOutput
 from .options import SceneOptions
 
 

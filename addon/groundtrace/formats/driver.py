@@ -20,7 +20,7 @@ from ..datasets.provenance import ExportFacts
 from ..datasets.reader import Paths, as_paths
 from ..jobs.pool import IN_THIS_PROCESS, Pool, Workers, open_pool
 from ..jobs.progress import Counter, Progress, silent
-from ..jobs.staged_output import StagedOutput
+from ..jobs.resumable_output import StagedOutput
 from .base import Batch, FinishedExport, Format, Summary
 from .export_folder import mark_complete, open_export
 from .export_source import open_export_sources, require_consistent

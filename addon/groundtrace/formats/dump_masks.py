@@ -21,7 +21,7 @@ from ..datasets.provenance import BATCH_RECORDS, ExportFacts, read_record
 from ..datasets.splits import RENDERED_SPLIT
 from ..io.typed_records import convert
 from ..jobs.journal import still_match
-from ..jobs.staged_output import RESTORE_RECORD, BatchRecord
+from ..jobs.resumable_output import RESTORE_RECORD, BatchRecord
 from ..labelling.masks import InstanceMasks
 from ..labelling.options import MaskOptions
 from .registry import ExportSettings

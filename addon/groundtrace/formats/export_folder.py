@@ -10,7 +10,7 @@ from ..core.errors import InputError
 from ..core.messages import flag
 from ..datasets.provenance import BATCH_RECORDS, FORMAT_VERSION, RECORD_NAME, read_record
 from ..io.files import STATE_FOLDER, exclusive, list_names, read_json, remove, require_new_folder, write_json
-from ..jobs.staged_output import StagedOutput
+from ..jobs.resumable_output import StagedOutput
 from ..version import __version__
 from .registry import ExportSettings
 

@@ -15,7 +15,7 @@ from ..datasets.dataset import Dataset, ScenePart
 from ..datasets.provenance import ExportFacts
 from ..datasets.splits import HELD_OUT, ROLES, Role
 from ..datasets.twins import ViewGroup, twin_sets, view_groups, whole_scene
-from ..jobs.staged_output import StagedOutput
+from ..jobs.resumable_output import StagedOutput
 from ..tools.check.splits import coco_images
 from .base import Batch, Format, PlacedScene
 from .options import SplitOptions

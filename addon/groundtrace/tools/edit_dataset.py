@@ -27,7 +27,7 @@ from ..io.files import (
 from ..jobs import journal
 from ..jobs.journal import Change, Editor, edit_in_place, recover, still_match
 from ..jobs.progress import Counter, Progress
-from ..jobs.staged_output import StagedOutput
+from ..jobs.resumable_output import StagedOutput
 
 _WORK_INSIDE = ".groundtrace.partial"
 

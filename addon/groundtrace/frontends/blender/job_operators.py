@@ -12,8 +12,8 @@ from ...core.errors import GroundtraceError
 from ...core.options import every_option
 from . import jobs
 from .messages import refusal
+from .panel_settings import values_of
 from .properties import setting_name
-from .state import values_of
 from .tasks import TASK_OPTIONS, property_name
 
 _REPORTED_AS = {"done": "INFO", "problems": "WARNING", "cancelled": "WARNING", "failed": "ERROR"}

@@ -11,6 +11,7 @@ from bpy.props import BoolProperty
 from . import jobs
 from .inspection import pose_edits, scene_sync
 from .job_operators import RunsJob
+from .panel_settings import full_path, preferences, values_of
 from .properties import (
     FRESH,
     DatasetProperty,
@@ -19,7 +20,6 @@ from .properties import (
     import_paths,
     operator_properties,
 )
-from .state import full_path, preferences, values_of
 
 UNSAVED_POSES = "Save or discard the poses that you moved in Inspect first."
 

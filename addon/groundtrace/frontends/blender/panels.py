@@ -15,9 +15,9 @@ from .inspection.label_operators import AddObjectMenu
 from .inspection.operators import chosen_finding
 from .messages import CHANGES, sentence
 from .operators import UNSAVED_POSES, has_unsaved_poses
+from .panel_settings import EXTENSION, RECIPE_FILE, full_path, preferences
 from .properties import setting_name
 from .render_operators import NO_PROGRAM, why_scene_cannot_render
-from .state import EXTENSION, RECIPE_FILE, full_path, preferences
 from .tasks import POSE_TASKS, TASK_OPTIONS
 from .widgets import SEVERITY_ICONS, SidebarPanel, button, job_status, labelled_column, paragraph, state_icon
 

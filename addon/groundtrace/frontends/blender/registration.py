@@ -9,18 +9,18 @@ from . import (
     jobs,
     object_roles,
     operators,
+    panel_settings,
     panels,
     render_operators,
     saved_settings,
-    state,
-    viewport_overlay,
+    viewport_outlines,
     widgets,
 )
 from .inspection import label_operators, operators as inspecting, scene_sync
 
 # In each module, a class comes after those that it refers to, and panels are in the order shown.
 _MODULES = (
-    state,
+    panel_settings,
     object_roles,
     job_operators,
     operators,
@@ -63,20 +63,20 @@ def _add_shortcuts() -> None:
 def register() -> None:
     for cls in _CLASSES:
         bpy.utils.register_class(cls)
-    bpy.types.WindowManager.groundtrace = bpy.props.PointerProperty(type=state.PanelSettings)
+    bpy.types.WindowManager.groundtrace = bpy.props.PointerProperty(type=panel_settings.PanelSettings)
     bpy.types.WindowManager.groundtrace_model = bpy.props.PointerProperty(type=inspecting.ModelChoice)
     bpy.types.Object.groundtrace = bpy.props.PointerProperty(type=object_roles.ObjectMark)
     for event, handler in saved_settings.HANDLERS.items():
         getattr(bpy.app.handlers, event).append(handler)
     jobs.listeners[:] = [scene_sync.job_ended, operators.job_ended, render_operators.job_ended]
     bpy.app.timers.register(scene_sync.keep_current, persistent=True)
-    viewport_overlay.register()
+    viewport_outlines.register()
     _add_shortcuts()
 
 
 def unregister() -> None:
     jobs.stop_all()
-    viewport_overlay.unregister()
+    viewport_outlines.unregister()
     while _shortcuts:
         keymap, item = _shortcuts.pop()
         keymap.keymap_items.remove(item)

@@ -13,8 +13,8 @@ from ...core.errors import GroundtraceError
 from . import jobs, object_roles, saved_settings
 from .inspection import blender_scene
 from .job_operators import RunsJob
+from .panel_settings import RECIPE_FILE, full_path, preferences
 from .properties import FRESH, CaptureProperties, folder_property
-from .state import RECIPE_FILE, full_path, preferences
 
 NO_PROGRAM = (
     "Rendering a recipe needs a separate install: groundtrace with its generate extra, or BlenderProc."

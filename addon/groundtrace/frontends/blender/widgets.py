@@ -11,7 +11,7 @@ import bpy.utils.previews
 from ...core.messages import count
 from . import jobs
 from .inspection import blender_scene, pose_edits, scene_sync
-from .state import full_path
+from .panel_settings import full_path
 
 SEVERITY_ICONS = {"error": "CANCEL", "warning": "ERROR", "info": "INFO"}
 _STATUS_ICONS = {"done": "CHECKMARK", "problems": "ERROR", "cancelled": "INFO", "failed": "CANCEL"}

@@ -10,7 +10,7 @@ import bpy
 from ...core.errors import InputError
 from ...core.poses import pose
 from ...io.mesh.linked_files import find_linked, require_linked
-from .meshes import render_time_shape
+from .mesh_conversion import render_time_shape
 
 # Blender's importer turns glTF's y-up into z-up. Poses refer to the file's own axes, so that is undone.
 GLTF_FROM_BLENDER = pose([[1, 0, 0], [0, 0, 1], [0, -1, 0]])

@@ -15,7 +15,7 @@ from ...core.errors import InputError, SetupError
 from ...core.mesh import Material, Mesh, Pixels, concatenate, scaled_normal_map
 from ...io.mesh.parts import Part
 from .importers import import_objects
-from .meshes import GEOMETRY_TYPES, add_object
+from .mesh_conversion import GEOMETRY_TYPES, add_object
 
 # The socket of each value of a Material, and what a shader without such a socket stands for.
 _SHADERS: dict[str, dict[str, Any]] = {

@@ -14,7 +14,7 @@ import numpy as np
 from ...core.mesh import Mesh
 from ...core.poses import Floats, pose, split_stretch, transform
 from ..scene.simulation import DROPPING, Body, Collider, Tuning
-from .meshes import add_object, to_blender, world_matrix
+from .mesh_conversion import add_object, to_blender, world_matrix
 
 _MARGIN = 0.001
 _FPS = 24

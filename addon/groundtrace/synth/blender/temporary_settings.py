@@ -6,7 +6,7 @@ from typing import Any
 
 import bpy
 
-from .meshes import Setting, temporarily
+from .mesh_conversion import Setting, temporarily
 
 
 @contextmanager

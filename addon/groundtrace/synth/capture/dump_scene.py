@@ -35,7 +35,7 @@ from ...datasets.dump.writer import (
 )
 from ...io.files import STATE_FOLDER, exclusive, require_new_folder
 from ...verification.render_verification import identity_of
-from ..blender.meshes import BlenderBvhMesh
+from ..blender.mesh_conversion import BlenderBvhMesh
 from ..scene.ground_trace import trace_ground
 from ..scene.raycast import BvhMesh, RaycastObject, RaycastScene
 from .depsgraph.frames import CapturedFrame

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.poses import Floats
 from ...core.render_passes import SCENERY, SKY_FROM_M, RenderPasses
-from ..blender.meshes import Setting
+from ..blender.mesh_conversion import Setting
 from ..blender.temporary_settings import compositor_links_kept, layer_collections, pictured_layer, pinned
 from .depsgraph.materials import Effect, effects_of, without_volumes
 

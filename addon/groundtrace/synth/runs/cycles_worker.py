@@ -24,7 +24,7 @@ from ...io.files import exclusive, remove, rename
 from ...io.images import read_rgb
 from ...jobs.child_process import ChildLostError
 from ..render.cycles.renderer import CyclesRenderer, CyclesSettings, Hook
-from ..render.frames import finish_frame
+from ..render.postprocess import finish_frame
 from ..render.renderer import Rendering
 from ..scene.builder import SceneBuilder
 from ..scene.scene import Scene, View

@@ -9,7 +9,7 @@ from ...io.blender_install import series_in, series_name
 from ...io.files import exclusive, write_whole
 from ...io.images import encode_png
 from ...version import __version__
-from ..render.frames import FinishedFrame
+from ..render.postprocess import FinishedFrame
 from ..scene.builder import SceneBuilder
 from ..scene.scene import Scene
 from .render_job import RenderJob

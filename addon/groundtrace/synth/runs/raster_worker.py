@@ -13,7 +13,7 @@ from ...io.files import exclusive
 from ...jobs.child_process import ChildLostError
 from ...labelling.masks import split_identity
 from ..recipe.plan import Plan
-from ..render.frames import FinishedFrame, finish_frame
+from ..render.postprocess import FinishedFrame, finish_frame
 from ..render.raster.renderer import RasterRenderer
 from ..scene.builder import SceneBuilder, needs_blender
 from ..scene.scene import Scene, View

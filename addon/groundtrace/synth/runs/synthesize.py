@@ -28,7 +28,7 @@ from ...labelling.forked_process import fork_safe
 from ...labelling.gl_context import prefer_software
 from ...labelling.masks import InstanceMasks, split_identity
 from ..recipe.plan import Plan
-from ..render.frames import FinishedFrame
+from ..render.postprocess import FinishedFrame
 from ..scene.builder import SceneBuilder
 from ..scene.scene import Scene
 from . import resume

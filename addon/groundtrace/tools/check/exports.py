@@ -8,7 +8,7 @@ from ...datasets.provenance import BATCH_RECORDS, RECORD_NAME, ExportFacts, read
 from ...io.files import LOG_FOLDER, STATE_FOLDER, is_os_metadata, tree_sha256
 from ...io.typed_records import convert
 from ...jobs.progress import Counter, Progress
-from ...jobs.staged_output import RESTORE_RECORD, BatchRecord
+from ...jobs.resumable_output import RESTORE_RECORD, BatchRecord
 from ..findings import CheckResult, Finding, finding
 from .splits import export_leaks
 

@@ -18,7 +18,7 @@ from ...datasets.bop.unit_check import UnitError, require_plausible_units
 from ...labelling.options import LabelOptions
 from ...verification import tolerances as tol
 from ...verification.sampled_pose_check import PoseScores
-from . import depth_estimates
+from . import scale_and_offset_fit
 from .corrections import POSE_CONVENTIONS, Correction
 from .image_size import ResizeEvidence, depth_size, likely_scales, resize_evidence
 from .pose_scorers import BoxScorer, DepthScorer, PoseScorer, PoseScorers, scores_of
@@ -151,9 +151,9 @@ def _candidates(
         scales = likely_scales(source.scene, next(iter(source.scene.gt)))
         yield from (Correction("resized", image_scale=scale) for scale in scales)
         yield Correction(depth_is_distance=True)
-        yield from depth_estimates.depth_scales(by_depth)
-        yield from depth_estimates.offsets(by_depth)
-        yield from depth_estimates.lenses(by_depth)
+        yield from scale_and_offset_fit.depth_scales(by_depth)
+        yield from scale_and_offset_fit.offsets(by_depth)
+        yield from scale_and_offset_fit.lenses(by_depth)
 
 
 def _right_ids(source: SceneSource, scorers: Sequence[PoseScorer], stored: PoseScores) -> dict[int, int]:

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from .run import ScoreResult
 
 _CASES_OF_A_KIND = 8
-_CASES_OF_AN_IMAGE = 2
+_CASES_ALIKE = 2  # of one image, or of one instance in neighbouring images
+_NEIGHBOURING_IMAGES = 20
 _CASE_PX = 360
 _PX_PER_OUTLINE_PX = 100
 _CONTEXT = 1.8  # a picture is this many times as wide as what it is about
@@ -92,10 +93,12 @@ def write_page(
 
 def _worst(errors: Table) -> list[np.void]:
     chosen = []
-    shown: Counter[int] = Counter()
+    shown: Counter[object] = Counter()
     for place in np.argsort(-errors["severity"], kind="stable"):
-        shown[errors["image"][place]] += 1
-        if shown[errors["image"][place]] <= _CASES_OF_AN_IMAGE:
+        image, index = errors[["image", "instance"]][place].tolist()
+        keys = [image, (image // _NEIGHBOURING_IMAGES, index)] if index >= 0 else [image]
+        if all(shown[key] < _CASES_ALIKE for key in keys):
+            shown.update(keys)
             chosen.append(errors[place])
         if len(chosen) == _CASES_OF_A_KIND:
             break

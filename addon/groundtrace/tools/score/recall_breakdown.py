@@ -185,12 +185,15 @@ class Breakdown:
             if not candidates:
                 break
             group = max(candidates, key=lambda group: group.explained)
-            is_left &= ~group.members_of(self._instances)
+            is_member = is_left & group.members_of(self._instances)
+            is_left &= ~is_member
             factor = group.measure.factor if group.measure else "Class"
-            cell = self._cell(group.title, group.members_of, group.measure)
-            found.append(
-                Weakness(factor, group.title, cell, float(self._recalls[is_left].mean()), group.advice)
+            title = f"{group.title}, among the rest" if found else group.title
+            cell = self._cell(title, group.members_of, group.measure)
+            cell = cell._replace(
+                instances=int(is_member.sum()), recall=float(self._recalls[is_member].mean())
             )
+            found.append(Weakness(factor, title, cell, float(self._recalls[is_left].mean()), group.advice))
         return found
 
     def _candidates(self, is_left: Bools) -> Iterator[_Group]:

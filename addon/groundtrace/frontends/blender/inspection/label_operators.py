@@ -10,10 +10,10 @@ from bpy_extras import view3d_utils
 from mathutils import Vector
 
 from ....core.messages import count
-from .. import viewport_overlay
+from .. import viewport_outlines
 from ..job_operators import RunsJob
+from ..panel_settings import values_of
 from ..properties import FRESH, operator_properties
-from ..state import values_of
 from . import pose_edits, scene_sync
 from .blender_scene import MARK, editable_models, find_scene, foreign_objects, model_names
 
@@ -138,7 +138,7 @@ class _ClicksOnImage(_EditsPoses):
         return {"RUNNING_MODAL"}
 
     def cancel(self, context: Any) -> None:
-        viewport_overlay.click_pairs.clear()
+        viewport_outlines.click_pairs.clear()
         self._area.header_text_set(None)
         self._area.tag_redraw()
         context.window.cursor_modal_restore()
@@ -255,7 +255,7 @@ class SolvePnpOperator(_ClicksOnImage, bpy.types.Operator):
         return f"{done}{finish} Backspace takes one back, Esc cancels."
 
     def on_key(self, context: Any, event: Any) -> bool:
-        marks = viewport_overlay.click_pairs
+        marks = viewport_outlines.click_pairs
         (model,) = selected_models()
         if event.type == "BACK_SPACE" and marks:
             marks.pop()

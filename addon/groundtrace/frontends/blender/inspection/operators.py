@@ -10,9 +10,9 @@ from bpy.props import BoolProperty, EnumProperty, IntProperty, StringProperty
 from ....core.errors import GroundtraceError
 from ....core.messages import count
 from ..messages import refusal
+from ..panel_settings import full_path, reading_settings
 from ..properties import FRESH, DatasetProperty
-from ..state import full_path, reading_settings
-from . import blender_scene, pose_edits, scene_sync, viewport
+from . import blender_scene, pose_edits, scene_sync, view_navigation
 
 
 def _show(operator: Any, context: Any, address: dict[str, Any], index: int = -1, **how: Any) -> set[str]:
@@ -21,10 +21,10 @@ def _show(operator: Any, context: Any, address: dict[str, Any], index: int = -1,
     except (GroundtraceError, OSError) as failure:
         operator.report({"ERROR"}, "\n".join(refusal(failure)))
         return {"CANCELLED"}
-    way_back = None if context.scene == blender_scene.find_scene() else viewport.way_back(context)
+    way_back = None if context.scene == blender_scene.find_scene() else view_navigation.way_back(context)
     scene = scene_sync.present(shown, address, way_back)
     blender_scene.select_index(scene, index)
-    viewport.look_through_camera(context, scene)
+    view_navigation.look_through_camera(context, scene)
     return {"FINISHED"}
 
 

@@ -11,7 +11,7 @@ from ....core.errors import GroundtraceError
 from .. import jobs
 from ..messages import refusal
 from ..tasks import DEFAULT_CHOICE, POSE_TASKS
-from . import blender_scene, pose_edits, viewport
+from . import blender_scene, pose_edits, view_navigation
 
 if TYPE_CHECKING:
     from .image import InspectedImage
@@ -116,7 +116,7 @@ def follow_dataset(address: dict[str, Any]) -> None:
 
 
 def close() -> None:
-    viewport.go_back(blender_scene.find_scene())
+    view_navigation.go_back(blender_scene.find_scene())
     blender_scene.close()
 
 

@@ -17,7 +17,7 @@ from ....core.errors import InputError
 from ....core.poses import Floats, transform
 from ....io.files import write_whole
 from ....jobs.progress import Counter, Progress
-from ....synth.blender.meshes import BlenderBvhMesh, principled, render_time_shape, world_matrix
+from ....synth.blender.mesh_conversion import BlenderBvhMesh, principled, render_time_shape, world_matrix
 from ....synth.blender.temporary_settings import layer_collections
 from ....synth.capture.depsgraph.frames import CapturedFrame, PosedTarget, read_scene
 from ....synth.capture.targets import Target, require_labellable, warn

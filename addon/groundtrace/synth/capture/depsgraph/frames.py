@@ -16,7 +16,7 @@ from ....core.render_passes import SCENERY
 from ....datasets.image import Image, Instance
 from ....labelling.masks import InstanceMasks
 from ....labelling.rasterizer import PosedMesh
-from ...blender.meshes import GEOMETRY_TYPES, world_matrix
+from ...blender.mesh_conversion import GEOMETRY_TYPES, world_matrix
 from ...blender.temporary_settings import revealed
 from ..mesh_cache import MeshCache
 from .materials import Effect, effects_of

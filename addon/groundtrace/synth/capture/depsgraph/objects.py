@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ....core.mesh import Mesh
 from ....core.poses import Floats, transform
-from ...blender.meshes import Textures, colors_at, from_blender, vertex_positions
+from ...blender.mesh_conversion import Textures, colors_at, from_blender, vertex_positions
 from ...blender.temporary_settings import compositor_links_kept, pictured_layer, pinned
 from .materials import Effect, effects_of, is_only_volume
 

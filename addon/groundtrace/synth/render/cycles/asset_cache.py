@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....core.mesh import Mesh
-from ...blender.meshes import to_blender
+from ...blender.mesh_conversion import to_blender
 from ...scene.scene import Hdri, Look, Material, SceneObject, Texture
 from .shaders import ShaderKind, make_shader
 

@@ -8,7 +8,7 @@ import bpy
 import numpy as np
 
 from ....core.poses import OPENGL_FROM_OPENCV, look_at
-from ...blender.meshes import add_object, set_pose
+from ...blender.mesh_conversion import add_object, set_pose
 from ...blender.temporary_settings import pinned
 from ...capture.render_passes import has_gaps_in_passes
 from ...scene.scene import Light, Look, Material, Scene, SceneObject, View, World

@@ -10,7 +10,7 @@ from ....core.mesh import Mesh
 from ....core.poses import Floats, pose, transform
 from ....datasets.dump.clip_surface import TargetSurface
 from ...blender.importers import GLTF_FROM_BLENDER, import_objects
-from ...blender.meshes import add_object, from_blender, material_indices, set_pose, world_matrix
+from ...blender.mesh_conversion import add_object, from_blender, material_indices, set_pose, world_matrix
 from ...scene.scene import AnimatedFile
 
 _MOMENTS_COMPARED = 24

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ....core.camera import Camera
 from ....core.mesh import Mesh
 from ....core.poses import OPENGL_FROM_OPENCV, Floats
-from ...blender.meshes import add_object, to_blender
+from ...blender.mesh_conversion import add_object, to_blender
 from .render_settings import aim
 
 _CYCLES_SKY_M = 1e10

@@ -11,7 +11,7 @@ from ....core.camera import Camera
 from ....core.errors import GroundtraceError
 from ....core.poses import OPENGL_FROM_OPENCV, Floats
 from ....core.render_passes import RenderPasses
-from ...blender.meshes import add_object, set_pose, temporarily
+from ...blender.mesh_conversion import add_object, set_pose, temporarily
 from ...capture.render_passes import (
     PassRenderer,
     file_settings,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import bpy
 
 from ....core import mesh as own
-from ...blender.meshes import principled
+from ...blender.mesh_conversion import principled
 from ...scene.scene import NO_COLOR_ERROR, Material, SceneObject
 
 _SOCKETS = {
