@@ -158,9 +158,10 @@ def run_generate(
             "bop_toolkit_lib is not installed, so bop_native holds poses, cameras and images only"
         )
     with exclusive(run.work / "locks" / f"shard-{shard}-of-{shards}", run.root), ExitStack() as pools:
+        messages = WorkerMessages(job, announce)
+        pools.callback(messages.discard)  # after the pools have closed
         try:
             rendering, labelling = _open_pools(job, workers, len(scenes), pools)
-            messages = WorkerMessages(job, announce)
             render = rasterize_scene if plan.is_rasterized else render_scene
             Scheduler(job, render, rendering, labelling, result, progress, messages).run(scenes)
         finally:

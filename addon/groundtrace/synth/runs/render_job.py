@@ -5,6 +5,7 @@ Workers may be on other machines, so a notice is a small file in the run.
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -117,6 +118,12 @@ class WorkerMessages:
                 self.announce(_WORDING["raster" if is_engine else kind].format(text))
                 if kind != "note":
                     self._record(kind, text)
+
+    def discard(self) -> None:
+        """Removes what workers posted after the job had stopped reading, as when it failed early."""
+        with suppress(OSError):
+            for file in (self._job.run.work / "notices").glob(f"*{self._job.id}*"):
+                file.unlink()
 
     def _record(self, kind: str, device: str) -> None:
         run = self._job.run
