@@ -130,7 +130,9 @@ def _seconds(row, fields, work, program=GROUNDTRACE):
         measure([*program, *words(row.before)])
     if row.python:
         program = [sys.executable, "-c", f"import sys, groundtrace\n{row.python}"]
-    seconds = measure([*program, *words(row.words)]).seconds
+    # The last release may raise a false alarm, which takes it no less time.
+    statuses = (0,) if row.python or program is GROUNDTRACE else (0, 1)
+    seconds = measure([*program, *words(row.words)], statuses=statuses).seconds
     shutil.rmtree(folder)
     return seconds
 

@@ -22,7 +22,7 @@ class Measured:
     survivors: list = field(default_factory=list)
 
 
-def measure(command, probe=lambda: None, watch_memory=False):
+def measure(command, probe=lambda: None, watch_memory=False, statuses=(0,)):
     result, seen = Measured(), set()
     with tempfile.TemporaryFile() as output:
         started = time.perf_counter()
@@ -37,7 +37,7 @@ def measure(command, probe=lambda: None, watch_memory=False):
             time.sleep(0.1)
         status = process.wait()
         result.seconds = time.perf_counter() - started
-        if status:
+        if status not in statuses:
             output.seek(0)
             sys.exit(f"{command} ended with status {status}:\n{output.read().decode()[-3000:]}")
     result.survivors = psutil.wait_procs(seen, timeout=2)[1]
