@@ -13,7 +13,7 @@ test: setup
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-fast: setup
-	$(BIN)/pytest -n 2 --dist loadfile -m "not blender and not browser and not gui"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not blender and not browser and not slow and not gui"
 
 # Compares a short render on Blender 5.2, in an environment of its own, with one in the usual environment.
 test-blender5: setup

@@ -55,6 +55,7 @@ def test_extent_agrees_with_a_ray_cast(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_a_mesh_explains_its_own_depth_at_every_edge_and_no_other_depth(seed):
     """A tube has long thin triangles, faces seen edge-on, and edges that hide other parts of it."""
     rng, camera = np.random.default_rng(seed), Camera(300, 290, 83, 58, 160, 120)

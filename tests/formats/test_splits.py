@@ -302,6 +302,7 @@ def images_as_the_consumer_finds_them(out, format_name):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GROUNDTRACE_SPLIT_TRIALS", 24))))
+@pytest.mark.slow
 def test_no_scene_or_twin_is_both_trained_on_and_held_out(tmp_path, seed):
     rng = np.random.default_rng(seed)
     format_name = ["yolo", "coco", "bop-challenge", "bop", "yolo-seg", "bop-webdataset"][seed % 6]

@@ -75,6 +75,7 @@ def run_job(job, root):
         for mode in job.modes
     ],
 )
+@pytest.mark.slow
 def test_stopped_at_each_write_the_next_command_finishes_or_undoes(tmp_path, job, mode):
     root = tmp_path / "dataset"
     job.prepare(root)

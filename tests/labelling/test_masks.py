@@ -94,6 +94,7 @@ def random_solid(rng):
 
 
 @pytest.mark.parametrize("seed", range(36))
+@pytest.mark.slow
 def test_random_scenes_agree_with_a_ray_caster(seed):
     """Random K, sizes and scales, with parts that cross the camera plane and meshes that are flawed."""
     rng, profile = np.random.default_rng(seed), list(PROFILES.values())[seed % 3]

@@ -16,6 +16,8 @@ from support.shapes import CAD, as_mesh, box, part, step_cylinder
 TINY = ["--scenes", 1, "--frames", 1, "--samples", 1, "--resolution", "96x72"]
 TOTE = {"name": "tote", "shape": "mesh", "model": str(CAD / "tote.stl"), "units": "mm"}
 
+pytestmark = pytest.mark.blender
+
 
 @pytest.fixture(autouse=True)
 def shared_cache(tmp_path_factory, monkeypatch):

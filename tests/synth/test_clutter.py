@@ -21,6 +21,8 @@ SMALL = ["--frames", 2, "--resolution", "128x96"]
 # Instances are 15 pixels across here, so that rays which graze an edge weigh far more than in a real image.
 FEW_PIXELS = 0.004
 
+pytestmark = pytest.mark.blender
+
 
 def recipe_file(folder, **keys):
     (folder / "recipe.yaml").write_text(yaml.safe_dump({"extends": "clutter", **keys}))

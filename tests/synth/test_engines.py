@@ -26,6 +26,8 @@ OPTIONS = {"seed": 3, "frames": 2, "resolution": (200, 150)}
 FLAGS = ["--seed", 3, "--frames", 2, "--resolution", "200x150"]
 RASTER = ["clutter", *FLAGS, "--engine", "raster", "--images", 5]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def raster_run(once):

@@ -18,6 +18,8 @@ from support.paths import DATA
 
 SHAPES_MM = {"pin": (8, 8, 90), "plate": (80, 3, 60), "block": (100, 120, 140)}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cad(tmp_path_factory):

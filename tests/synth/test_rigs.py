@@ -20,6 +20,8 @@ from support.rigs import LENS_SENSORS, RIG, ROS_FILE, SENSORS, generate
 
 SCENE = "train_pbr/000000"
 
+pytestmark = pytest.mark.blender
+
 
 def optics(scene, sensor, image_id):
     """The last arguments of `opencv_project`, from the exported files."""

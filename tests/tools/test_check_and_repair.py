@@ -169,6 +169,7 @@ def test_the_plan_names_the_mask_that_it_rebuilds(good, tmp_path, folder):
 
 @pytest.mark.parametrize("models", ["meshes", "boxes", "none"])
 @pytest.mark.parametrize("name", CORRUPTIONS)
+@pytest.mark.slow
 def test_repair_restores_the_truth_or_changes_nothing(good, tmp_path, name, models):
     corrupt, codes, repairable = CORRUPTIONS[name]
     for seed, truth in enumerate(good):

@@ -141,6 +141,7 @@ def first_image_of_tabletop(root, image_id=0):
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, "blenderproc"])
+@pytest.mark.slow
 def test_no_repair_is_wrong_and_four_in_five_are_right(tmp_path, seed):
     if seed == "blenderproc":
         truth = first_image_of_tabletop(tmp_path / "truth")
