@@ -16,11 +16,12 @@ from ...core.errors import InputError
 from ...core.mask import Mask
 from ...core.poses import Floats
 from ...datasets.bop.models import MeshFile
-from ...datasets.image import Image, render_depths
+from ...datasets.image import Image
 from ...io.images import read_rgb
 from ..overlay import Layer
 from ..report import page as report_page
 from ..report.data_urls import overlay_url, photo_url
+from ..report.depth_errors import silhouettes
 from .error_kinds import ErrorKind
 from .evaluation import TITLES, Evaluation
 from .ground_truth import GroundTruth, Table, Wanted
@@ -124,7 +125,7 @@ def _case(error: np.void, predictions: Predictions, truth: GroundTruth, wanted: 
         with suppress(InputError):  # a class that nothing was predicted for may lack its mesh
             if index >= 0:
                 true = labels.image.with_instances([labels.image.instances[index]])
-                layers.append(Layer(_silhouette(true), _TRUTH_COLOR))
+                layers.append(Layer(silhouettes(true)[0], _TRUTH_COLOR))
         if place >= 0:
             model = truth.dataset.models[int(predictions.class_ids[place])]
             mesh = MeshFile(model.file, model.metres_per_unit) if model.file else None
@@ -148,14 +149,9 @@ def _case(error: np.void, predictions: Predictions, truth: GroundTruth, wanted: 
     return case
 
 
-def _silhouette(image: Image) -> Mask:
-    ((box, depth_m),) = render_depths(image)
-    return Mask.of(np.isfinite(depth_m), box)
-
-
 def _estimate(image: Image, mesh: MeshFile, camera_from_model: Floats) -> Mask:
     instance = replace(image.instances[0], model=mesh, camera_from_model=camera_from_model)
-    return _silhouette(image.with_instances([instance]))
+    return silhouettes(image.with_instances([instance]))[0]
 
 
 def _around(subjects: list[Box], frame: Box) -> Box:
