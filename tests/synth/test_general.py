@@ -219,7 +219,7 @@ def test_like_takes_the_size_the_lens_and_the_brightness_of_bare_photographs(cad
     exif[ExifTags.Base.Orientation] = 6
     exif[ExifTags.IFD.Exif] = {ExifTags.Base.FocalLengthIn35mmFilm: 36}
     Image.new("RGB", (2400, 1600), (51, 51, 51)).save(tmp_path / "a.jpg", exif=exif)
-    with pytest.warns(GroundtraceWarning, match="no poses"):
+    with pytest.warns(GroundtraceWarning, match="neither poses nor boxes"):
         plan = planned(cad, like=tmp_path)
     camera = plan.for_scene(5).camera
     assert (camera.width, camera.height, round(camera.fx)) == (853, 1280, 1280)

@@ -7,7 +7,7 @@ import pytest
 import trimesh
 from PIL import Image
 
-from groundtrace.core.errors import InputError
+from groundtrace.core.errors import GroundtraceWarning, InputError
 from groundtrace.core.poses import look_at, pose, rotation_about
 from groundtrace.synth.recipe.plan import Overrides, make_plan
 from support.depth import edit_poses
@@ -76,3 +76,56 @@ def test_poses_in_another_unit_or_other_axes_are_refused(tmp_path, factors, said
     edit_poses(real / "val/000001", lambda R, t: ((np.sign(factors) * R.T).T, factors * t))
     with pytest.raises(InputError, match=said):
         make_plan("general", Overrides(models=real / "models", like=real))
+
+
+def write_boxes(root, layout, names):
+    """Photographs in which a ball is 100 px across, one of twice its size 200, and each cat 500."""
+    (root / "photos").mkdir()
+    sides_px = [100, 200, 500, 500, 500]
+    classes = [0, 1, 2, 2, 2]
+    coco = {
+        "images": [],
+        "annotations": [],
+        "categories": [{"id": k, "name": n} for k, n in enumerate(names)],
+    }
+    for image in range(3):
+        Image.new("RGB", (800, 600), (51, 51, 51)).save(root / f"photos/{image}.jpg")
+        coco["images"].append({"id": image, "file_name": f"{image}.jpg"})
+        rows = ""
+        for index, side in zip(classes, sides_px, strict=True):
+            coco["annotations"].append({"image_id": image, "category_id": index, "bbox": [9, 9, side, side]})
+            rows += f"{index} 0.5 0.5 {side / 800} {side / 600}\n"
+        if layout == "yolo":
+            (root / f"photos/{image}.txt").write_text(rows)
+    if layout == "yolo":  # all in one folder, as labelImg saves it
+        (root / "photos/classes.txt").write_text("\n".join(names))
+    else:
+        (root / "photos/labels.json").write_text(json.dumps(coco))
+    (root / "cad").mkdir()
+    trimesh.creation.icosphere(3, 25).export(root / "cad/ball.stl")
+    trimesh.creation.icosphere(3, 50).export(root / "cad/globe.stl")
+    return {"models": root / "cad", "units": "mm", "like": root / "photos"}
+
+
+def pixels_a_metre(plan):
+    scenes = [plan.for_scene(number) for number in range(3)]
+    return [
+        one.camera.fx / end for one in scenes for zone in one.recipe.camera.zones for end in zone.distance_m
+    ]
+
+
+@pytest.mark.parametrize("layout", ["coco", "yolo"])
+def test_models_appear_as_large_as_the_boxes_of_their_classes_under_any_lens(tmp_path, layout):
+    options = write_boxes(tmp_path, layout, ["Ball", "globe", "cat"])
+    plan = make_plan("general", Overrides(**options))
+    assert (plan.camera.width, plan.recipe.camera.response.brightness) == (800, (0.2, 0.2))
+    assert np.allclose(pixels_a_metre(plan), 100 / 0.05, rtol=0.02)
+    told = make_plan("general", Overrides(**options, distance=(1.0, 2.0)))
+    assert {zone.distance_m for zone in told.recipe.camera.zones} == {(1, 2)}
+
+
+def test_boxes_with_other_names_are_taken_for_the_median_model_and_the_run_says_so(tmp_path):
+    options = write_boxes(tmp_path, "coco", ["a", "b", "c"])
+    with pytest.warns(GroundtraceWarning, match="none of its classes"):
+        plan = make_plan("general", Overrides(**options))
+    assert np.allclose(pixels_a_metre(plan), 500 / 0.1, rtol=0.02)

@@ -32,7 +32,12 @@ from ...sensors.camera_response import mean_brightness
 from ...tools.camera_angles import camera_angles_deg, recipe_range
 from ...tools.diagnose.image_size import resize_evidence
 from ...tools.diagnose.scene_causes import cause_behind_units, find_cause
+from ...tools.score.coco_yolo_folders import labelled_splits
+from ...tools.score.ground_truth import Wanted
 from .assets import ModelSource, files_in
+from .box_sizes import measure_view_width_m
+from .model_setup import mesh_reader
+from .scene_variation import set_distances
 from .schema import CameraSection, Intrinsics, PoseWeights, Recipe, ResponseRanges
 
 T = TypeVar("T")
@@ -66,6 +71,8 @@ class DatasetStatistics:
     camera: Camera | None = None
     distance_m: tuple[float, float] | None = None
     orientation: OrientationStatistics | None = None
+    view_width_m: tuple[float, float] | None = None
+    """From boxes, which give no distance: how many metres the image's width spans at the objects."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +85,9 @@ class _MatchedModel:
 
 
 def measure_dataset(real: Path, models: Sequence[ModelSource], blender: Path | None) -> DatasetStatistics:
-    """Measures a dataset, whose objects are matched with `models` by their BOP ids, or bare photographs."""
+    """Measures a dataset, whose objects are matched with `models` by their BOP ids, or photographs."""
     if not any(any(real.glob("*/" * depth + name)) for depth in range(4) for name in _DATASET_FILES):
-        return _measure_photographs(real)
+        return _measure_photographs(real, models, blender)
     dataset = open_all_splits(real)
     images = [dataset[index].without_distractors() for index in _spread(range(len(dataset)))]
     if not images:
@@ -137,8 +144,15 @@ def _brightness(files: Sequence[Path]) -> tuple[float, float]:
     return recipe_range([mean_brightness(read_rgb(file)) for file in files])
 
 
-def _measure_photographs(real: Path) -> DatasetStatistics:
-    files = files_in(real, PHOTO_SUFFIXES, deep=True) if real.exists() else []
+def _measure_photographs(
+    real: Path, models: Sequence[ModelSource], blender: Path | None
+) -> DatasetStatistics:
+    """With the boxes of a COCO or YOLO folder, or without any labels."""
+    labelled = [(image, split.classes) for split in labelled_splits(real) for image in split.images]
+    boxes = [(image.labels(Wanted("visible")), classes) for image, classes in _spread(labelled)]
+    files = [labels.rgb_file for labels, _ in boxes if labels.rgb_file]
+    if not files and real.exists():
+        files = files_in(real, PHOTO_SUFFIXES, deep=True)
     files = _spread([file for file in files if file.parent.name == "rgb"] or files)  # without depth and masks
     if not files:
         raise InputError(
@@ -153,8 +167,10 @@ def _measure_photographs(real: Path) -> DatasetStatistics:
     if all(lengths_mm):
         focal_px = round(float(np.median(lengths_mm)) * math.hypot(width, height) / _FILM_DIAGONAL_MM, 1)
         camera = Camera(focal_px, focal_px, (width - 1) / 2, (height - 1) / 2, width, height)
-    _warn_of_no_labels(real)
-    return DatasetStatistics((width, height), _brightness(files), camera)
+    view_width_m = measure_view_width_m(boxes, models, mesh_reader(blender), real)
+    if view_width_m is None:
+        _warn_of_no_labels(real)
+    return DatasetStatistics((width, height), _brightness(files), camera, view_width_m=view_width_m)
 
 
 def _focal_length_35mm(file: Path) -> float:
@@ -167,7 +183,7 @@ def _focal_length_35mm(file: Path) -> float:
 def _warn_of_no_labels(real: Path) -> None:
     _warn(
         real,
-        "its images have no poses, so only their size, lens and brightness are taken."
+        "its images have neither poses nor boxes, so only their size, lens and brightness are taken."
         f" Say how far away the objects are with {flag('distance')}",
     )
 
@@ -260,8 +276,13 @@ def _pose_kind(model: _MatchedModel, up_in_model: Floats) -> str:
     return "stable" if (model.stable.ups @ up_in_model).max() > _SAME_UP else "tumbled"
 
 
-def match_dataset(recipe: Recipe, statistics: DatasetStatistics, *, keeps_optics: bool) -> None:
-    """Changes the recipe's camera, its response, its camera zones and the poses of its classes."""
+def match_dataset(
+    recipe: Recipe, statistics: DatasetStatistics, model_size_m: float, *, keeps_optics: bool
+) -> None:
+    """Changes the recipe's camera, its response, its camera zones and the poses of its classes.
+
+    `model_size_m` is the median diagonal of the models that this recipe shows.
+    """
     if not keeps_optics:
         recipe.camera = _with_optics(recipe.camera, statistics)
     section = recipe.camera
@@ -269,6 +290,9 @@ def match_dataset(recipe: Recipe, statistics: DatasetStatistics, *, keeps_optics
         section.response or ResponseRanges(), brightness=statistics.brightness, exposure_ev=0.0
     )
     section.distance_m = section.distance_m or statistics.distance_m
+    if statistics.view_width_m and not section.distance_m:
+        sizes = [float(f"{model_size_m / width_m:.3g}") for width_m in statistics.view_width_m]
+        set_distances(section, object_size=(min(sizes), max(sizes)))
     orientation = statistics.orientation
     if orientation is None:
         return

@@ -61,7 +61,7 @@ class Overrides(Options):
     )
     like: str | PathLike[str] | None = option(
         None,
-        "real photographs or a BOP dataset, whose camera, light and viewpoints are taken",
+        "real photographs, bare or as BOP, COCO or YOLO, whose camera, light and viewpoints are taken",
         metavar="PATH",
     )
     hook: str | PathLike[str] | None = option(

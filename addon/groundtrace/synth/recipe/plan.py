@@ -45,7 +45,14 @@ from .loader import REMEDY, find_recipe, names_seed
 from .materials import mean_finish
 from .model_setup import mesh_reader, prepare_models
 from .overrides import Overrides, overridden_recipe
-from .scene_variation import sample_layout, with_distances, with_layout, with_some_props, zoomed
+from .scene_variation import (
+    sample_layout,
+    set_distances,
+    with_distances,
+    with_layout,
+    with_some_props,
+    zoomed,
+)
 from .schema import (
     Recipe,
     Side,
@@ -209,6 +216,7 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
     check_up_directions(recipe, path)
     models, members = find_models(recipe, path, blender)
 
+    model_size_m = median_size_m([model for model in models if model.label is not None])
     found = []
     recipes = [recipe]
     if recipe.fit_m is not None:
@@ -219,8 +227,9 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
         _check_clip(recipe, path)
     if recipe.like is not None:
         statistics = measure_dataset(Path(recipe.like), models, blender)
-        for fitted in recipes:
-            match_dataset(fitted, statistics, keeps_optics=overrides.camera is not None)
+        sizes_m = [band.size_m for band in found] or [model_size_m]
+        for fitted, size_m in zip(recipes, sizes_m, strict=True):
+            match_dataset(fitted, statistics, size_m, keeps_optics=overrides.camera is not None)
     for fitted in recipes:
         _settle_shorthands(fitted)
 
@@ -257,7 +266,6 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
         files += find_prop_files(fitted, path)
 
     mesh_of = mesh_reader(blender)
-    model_size_m = median_size_m([model for model in models if model.label is not None])
     for planned in bands or [BandPlan(recipe, groups, model_size_m)]:
         check_bins(planned.recipe, models, planned.groups, mesh_of, path)
     prepare_models(models, groups, recipe.recentre, mesh_of)
@@ -284,13 +292,7 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
 def _settle_shorthands(recipe: Recipe) -> None:
     """Clears the keys that only stand for others, so that a run stores what they came to."""
     if recipe.camera.distance_m is not None:
-        for zone in recipe.camera.zones:
-            if zone.world_from_camera:
-                cause = f"the camera zone `{zone.name}` is fixed, so it takes no distance"
-                raise InputError(
-                    "camera.distance_m", cause, f"Leave out {flag('distance')} and {flag('like')}"
-                )
-            zone.distance_m, zone.object_size = recipe.camera.distance_m, None
+        set_distances(recipe.camera, recipe.camera.distance_m)
     recipe.camera.distance_m = None
     recipe.like = None
 

@@ -8,8 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...core.camera import Camera
+from ...core.errors import InputError
+from ...core.messages import flag
 from .configuration import SpawnGroup
-from .schema import CameraZone, Layout, Recipe, SpawnZone, bounds
+from .schema import CameraSection, CameraZone, Layout, PositiveRange, Recipe, SpawnZone, bounds
 
 
 def sample_layout(layouts: Sequence[Layout], rng: np.random.Generator) -> Layout:
@@ -64,6 +66,18 @@ def zoomed(camera: Camera, zoom: float | tuple[float, ...], rng: np.random.Gener
         return camera
     factor = round(math.exp(rng.uniform(*np.log(bounds(zoom)))), 3)  # the same on every processor
     return replace_fields(camera, fx=camera.fx * factor, fy=camera.fy * factor)
+
+
+def set_distances(
+    section: CameraSection, distance_m: PositiveRange | None = None, object_size: PositiveRange | None = None
+) -> None:
+    """Gives every camera zone one of the two, in place of its own."""
+    for zone in section.zones:
+        if zone.world_from_camera:
+            cause = f"the camera zone `{zone.name}` is fixed, so it takes no distance"
+            raise InputError("camera.distance_m", cause, f"Leave out {flag('distance')} and {flag('like')}")
+        zone.distance_m = distance_m
+        zone.object_size = object_size
 
 
 def with_distances(recipe: Recipe, camera: Camera, model_size_m: float) -> Recipe:

@@ -261,7 +261,8 @@ def _yolo_splits(root: Path) -> list[GroundTruth]:
     classes = {description.category_ids.get(index, index): str(name) for index, name in by_index.items()}
 
     # A label lies beside its photograph, or in `labels` where that is in `images`.
-    label_files = {_shared_name(file, root): file for file in root.glob("[!.]*/**/[!.]*.txt")}
+    texts = [*root.glob("[!.]*.txt"), *root.glob("[!.]*/**/[!.]*.txt")]
+    label_files = {_shared_name(file, root): file for file in texts}
     images = defaultdict(list)
     for file in _photographs(root):
         label_file = label_files.pop(_shared_name(file, root), None)
@@ -270,7 +271,8 @@ def _yolo_splits(root: Path) -> list[GroundTruth]:
         has_keypoints = bool(description.kpt_shape)
         images[split].append(_YoloImage(file.name, None, file, label_file, list(classes), has_keypoints))
     for file in label_files.values():
-        if file.name not in _CLASS_LISTS:
+        is_other_text = file.name in _CLASS_LISTS or file.parent == root  # such as train.txt or a README
+        if not is_other_text:
             raise InputError(file, "it has no photograph", "Export the labels together with their images")
     return [GroundTruth(root, split, members, classes) for split, members in images.items()]
 
