@@ -8,7 +8,7 @@ import pytest
 
 import groundtrace
 from groundtrace.core.errors import InputError
-from groundtrace.core.mesh import Material as OwnMaterial
+from groundtrace.core.material import Material as OwnMaterial
 from groundtrace.synth.render.cycles import renderer as cycles
 from groundtrace.synth.render.cycles.renderer import CyclesRenderer, CyclesSettings, Hook
 from groundtrace.synth.runs.blender_process import Blender

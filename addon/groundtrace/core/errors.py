@@ -5,6 +5,9 @@ from typing import Any
 
 from .messages import phrase_from_json, phrase_to_json
 
+RESTORE_FILE = "Restore it, or download it again"
+"""The remedy for a dataset's file that is missing or damaged."""
+
 
 class GroundtraceError(Exception):
     """A failure that says where it happened, why, and what to do about it.

@@ -1,4 +1,4 @@
-"""Triangle meshes: their materials, extent, diameter and origin."""
+"""Triangle meshes: their appearance, extent, diameter and origin."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .color import to_linear, to_srgb
+from .material import UNCOLORED, Material
 from .poses import Floats, Ints
 
 _CORNER_IS_HIGH = np.array([[x, y, z] for x in (0, 1) for y in (0, 1) for z in (0, 1)], dtype=bool)
@@ -20,10 +20,9 @@ _SAME_SHAPE = 5e-5  # of the diagonal: above the rounding of float32 and of text
 _LEAST_THICKNESS = 1e-3  # of the diagonal
 _PAIRS_AT_ONCE = 4_000_000  # 32 MB of distances
 _ROWS_IN_CACHE = 16_384  # arithmetic on blocks that stay in the processor's cache is twice as fast
-_ATLAS_SIDE_PX = 4096
-_ATLAS_MARGIN_PX = 2  # keeps a filtered look-up out of the next cell
 _PER_VERTEX: dict[str, Any] = {"colors": np.full(3, 255, np.uint8), "uv": np.zeros(2), "normals": np.zeros(3)}
 """The attributes of a vertex, each with the value that stands for none."""
+_WHITE = Material()
 
 CREASE_DEG = 35
 """A mesh without normals is shaded smoothly across the edges that bend by less than this."""
@@ -32,57 +31,13 @@ FAR_ORIGIN = 1.0
 """In diagonals of the bounding box, from its centre. An origin on a corner of the part is at 0.5."""
 
 
-Pixels = NDArray[np.uint8]
-
-
-@dataclass(frozen=True, eq=False)
-class Material:
-    """A metallic-roughness material. The defaults are those of Blender's Principled BSDF, but in white.
-
-    A texture multiplies the value of the same name. All repeat, follow `Mesh.uv`, and have their top row
-    first.
-    """
-
-    base_color: tuple[float, ...] = (1.0, 1.0, 1.0)
-    """Linear RGB. `Mesh.colors` multiplies it too."""
-    metallic: float = 0.0
-    roughness: float = 0.5
-    specular: float = 0.5
-    """Blender's Specular IOR Level."""
-    emission: tuple[float, ...] = (0.0, 0.0, 0.0)
-    """Linear RGB, times its strength."""
-    alpha: float = 1.0
-    transmission: float = 0.0
-    ior: float = 1.5
-    base_color_texture: Pixels | None = None
-    """(H, W, 3) sRGB"""
-    emission_texture: Pixels | None = None
-    """(H, W, 3) sRGB"""
-    metallic_texture: Pixels | None = None
-    """(H, W) linear"""
-    roughness_texture: Pixels | None = None
-    """(H, W) linear"""
-    alpha_texture: Pixels | None = None
-    """(H, W) linear"""
-    normal_texture: Pixels | None = None
-    """(H, W, 3) in tangent space, with green along +v."""
-
-    @property
-    def is_opaque(self) -> bool:
-        return self.alpha == 1 and self.transmission == 0 and self.alpha_texture is None
-
-
-UNCOLORED = Material(base_color=(float(to_linear(0.7)),) * 3)
-"""The light grey of a model that has no material."""
-_WHITE = Material()
-
-
 @dataclass(frozen=True, eq=False)
 class Mesh:
     """A surface, with an appearance in one of two forms.
 
     A model to render has `materials`. A BOP model has only `colors`, or `uv` and one `texture`, and
-    `baked` gives that form. A vertex is repeated where its normal, colour, UV coordinates or material jump.
+    `baking.baked` gives that form. A vertex is repeated where its normal, colour, UV coordinates or material
+    jump.
     """
 
     vertices: Floats
@@ -249,18 +204,6 @@ class Mesh:
         mesh = self.stretched(matrix[:3, :3])
         return replace(mesh, vertices=mesh.vertices + matrix[:3, 3])
 
-    def baked(self) -> "Mesh":
-        """The same surface with its base colour as a BOP model has it: vertex colours, or one texture."""
-        if not self.materials and self.normals is None:
-            return self
-        if not self.materials:
-            return replace(self, normals=None).without_repeats()
-        is_textured = any(material.base_color_texture is not None for material in self.materials)
-        is_painted = self.colors is not None and (self.colors < 255).any()
-        if is_textured and not is_painted:
-            return _with_one_texture(self).without_repeats()
-        return _with_vertex_colors(self).without_repeats()
-
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """Points spread evenly by area, as (count,) faces and (count, 3) barycentric weights."""
         faces = rng.choice(len(self.faces), size=count, p=self.areas / self.areas.sum())
@@ -330,74 +273,6 @@ def _flat_shaded(mesh: Mesh) -> Mesh:
     colors, uv = (None if values is None else values[corners] for values in (mesh.colors, mesh.uv))
     faces = np.arange(len(corners)).reshape(-1, 3)
     return replace(mesh, vertices=mesh.vertices[corners], faces=faces, colors=colors, uv=uv, normals=normals)
-
-
-def _base_color_at(material: Material, u: Floats, v: Floats) -> Pixels:
-    """The sRGB base colour at the nearest texel. `u` and `v` are broadcast."""
-    texture = material.base_color_texture
-    if texture is None:
-        texture = np.full((1, 1, 3), 255, dtype=np.uint8)
-    height, width = texture.shape[:2]
-    rows = np.floor((1 - v) * height).astype(int) % height
-    columns = np.floor(u * width).astype(int) % width
-    return _tinted(texture[rows, columns], material.base_color)
-
-
-def _tinted(pixels: Pixels, linear: Sequence[float]) -> Pixels:
-    table = to_srgb(to_linear(np.arange(256) / 255)[:, None] * np.array(linear))
-    return np.rint(255 * table).astype(np.uint8)[pixels, np.arange(3)]
-
-
-def _with_vertex_colors(mesh: Mesh) -> Mesh:
-    uv = _per_vertex(mesh, "uv")
-    colors = np.zeros((len(mesh.vertices), 3), dtype=np.uint8)
-    for material, faces in mesh.material_groups():
-        used = np.unique(mesh.faces[faces])
-        colors[used] = _base_color_at(material, *uv[used].T)
-    if mesh.colors is not None:
-        product = to_linear(colors / 255) * to_linear(mesh.colors / 255)
-        colors = np.rint(255 * to_srgb(product)).astype(np.uint8)
-    return Mesh(mesh.vertices, mesh.faces, colors)
-
-
-def _with_one_texture(mesh: Mesh) -> Mesh:
-    """Several materials become an atlas, in which each has a cell for the UV range that its faces use."""
-    uv = _per_vertex(mesh, "uv")
-    textures = [m.base_color_texture for m in mesh.materials if m.base_color_texture is not None]
-    if len(mesh.materials) == 1:
-        return Mesh(
-            mesh.vertices, mesh.faces, uv=uv, texture=_tinted(textures[0], mesh.materials[0].base_color)
-        )
-    across = int(np.ceil(np.sqrt(len(mesh.materials))))
-    longest_px = max(max(texture.shape[:2]) for texture in textures)
-    inner_px = max(1, min(longest_px, _ATLAS_SIDE_PX // across - 2 * _ATLAS_MARGIN_PX))
-    cell_px = inner_px + 2 * _ATLAS_MARGIN_PX
-    shares = np.clip(
-        (np.arange(cell_px) + 0.5 - _ATLAS_MARGIN_PX) / inner_px, 0.5 / inner_px, 1 - 0.5 / inner_px
-    )
-    atlas = np.zeros((across * cell_px, across * cell_px, 3), dtype=np.uint8)
-    atlas_uv = np.zeros_like(uv)
-    for number, (material, faces) in enumerate(mesh.material_groups()):
-        used = np.unique(mesh.faces[faces])
-        low = uv[used].min(axis=0)
-        extent = np.maximum(np.ptp(uv[used], axis=0), _TINY)
-        u, v = low[:, None] + extent[:, None] * shares
-        left, bottom = cell_px * np.array(divmod(number, across))
-        atlas[bottom : bottom + cell_px, left : left + cell_px] = _base_color_at(
-            material, u[None], v[:, None]
-        )
-        in_cell_px = _ATLAS_MARGIN_PX + inner_px * (uv[used] - low) / extent
-        atlas_uv[used] = (in_cell_px + np.array([left, bottom])) / len(atlas)
-    return Mesh(mesh.vertices, mesh.faces, uv=atlas_uv, texture=atlas[::-1].copy())
-
-
-def scaled_normal_map(pixels: Pixels, strength: float) -> Pixels:
-    """A normal map whose slopes are `strength` times as steep."""
-    if strength == 1:
-        return pixels
-    normals = np.asarray(pixels / 127.5 - 1, dtype=np.float32) * (strength, strength, 1)
-    normals /= np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), _TINY)
-    return np.rint(127.5 * (normals + 1)).astype(np.uint8)
 
 
 def thickened(points: Floats) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.camera import Box, Camera
-from ..core.errors import InputError
+from ..core.errors import RESTORE_FILE, InputError
 from ..core.mask import Mask
 from ..core.mesh import Mesh
 from ..core.point_cloud import normals_of, points_from_depth
@@ -252,7 +252,7 @@ class Image:
     def require_rgb_file(self) -> Path:
         if self.rgb_file is None:
             cause = f"image {self.image_id}: the image file is missing"
-            raise InputError(self.scene, cause, "Restore it, or download it again")
+            raise InputError(self.scene, cause, RESTORE_FILE)
         return self.rgb_file
 
     def require_intact(self) -> None:

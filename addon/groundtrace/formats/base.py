@@ -1,7 +1,7 @@
 """What the export driver asks of a format, and the counts that it reports. See docs/code-map.md."""
 
 from abc import ABC, abstractmethod
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Summary:
 
     images: int = 0
     instances: int = 0
-    removed: Tally[str] = field(default_factory=Tally)
+    removed: Counter[str] = field(default_factory=Counter)
     """How many instances were left out, by reason."""
     renderer: str = ""
     notes: list[str] = field(default_factory=list)
@@ -60,7 +60,7 @@ class Summary:
         return cls(
             facts["images"],
             facts["instances"],
-            Tally(facts["removed"]),
+            Counter(facts["removed"]),
             facts["renderer"],
             list(facts["notes"]),
             class_ids=None if class_ids is None else set(class_ids),

@@ -1,6 +1,6 @@
 """The BOP format. Each scene of the dump becomes one BOP scene."""
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -224,7 +224,7 @@ class BopFormat(Format):
         kept = [image.instances[place] for place in entries.kept]
         labelled = [*kept, *(instance for instance in by_instance if instance.deforming)]
         class_ids = {one.class_id or 0 for one in labelled if by_instance[one].visible.count}
-        removed = Tally(entries.dropped.values())
+        removed = Counter(entries.dropped.values())
         summary = Summary(1, len(kept), removed, entries.renderer, notes, class_ids=class_ids)
         name = "_".join(filter(None, [image.scene, f"{image.image_id:06d}", image.sensor]))
         exported = ExportedImage(name, _link(image, kept), summary)

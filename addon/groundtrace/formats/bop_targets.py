@@ -1,6 +1,6 @@
 """The target lists of an export: the test images and instances that BOP's evaluation asks for."""
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -50,7 +50,7 @@ def target_lists(streams: Sequence[Stream], sources: Mapping[int, SourceDataset]
             counts: Mapping[int, int] = {}
             if instances:
                 listed = {obj_ids.get(i, i): number for i, number in instances.get(key, {}).items()}
-                counts = Tally(listed) & Tally(
+                counts = Counter(listed) & Counter(
                     scene.poses(image_id).obj_ids
                 )  # a filter may have removed some
             elif is_target:

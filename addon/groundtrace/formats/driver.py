@@ -1,6 +1,6 @@
 """`export`: opens the source, assigns the splits, and writes the batches that are not finished yet."""
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from functools import partial
@@ -19,7 +19,7 @@ from ..datasets.dump.dataset import DumpDataset
 from ..datasets.provenance import ExportFacts
 from ..datasets.reader import Paths, as_paths
 from ..jobs.pool import IN_THIS_PROCESS, Pool, Workers, open_pool
-from ..jobs.progress import Counter, Progress, silent
+from ..jobs.progress import Progress, ProgressCounter, silent
 from ..jobs.resumable_output import StagedOutput
 from .base import Batch, FinishedExport, Format, Summary
 from .export_folder import mark_complete, open_export
@@ -76,12 +76,12 @@ def export_dataset(
     scenes, notes = place_scenes(dataset, writer)
     batches = writer.batches(scenes)
 
-    summary = Summary(splits=dict(Tally(split for _, split in scenes if split)))
+    summary = Summary(splits=dict(Counter(split for _, split in scenes if split)))
     with open_export(Path(out), settings, dataset.lineage_sha256) as output:
         require_same_splits(output, batches, writer.split_suffix)
         tasks = _TASKS_AN_IMAGE * len(dataset)
         with open_pool(workers, tasks, image_px=sampled_image_px(dataset.root)) as pool:
-            counter = Counter(progress, "Exporting", len(dataset))
+            counter = ProgressCounter(progress, "Exporting", len(dataset))
             _write_batches(writer, output, batches, pool, counter, summary)
         _require_labels(summary, output.root)
         finished = FinishedExport(dataset, output, batches)
@@ -110,7 +110,12 @@ def _require_labels(summary: Summary, out: Path) -> None:
 
 
 def _write_batches(
-    writer: Format, output: StagedOutput, batches: list[Batch], pool: Pool, counter: Counter, summary: Summary
+    writer: Format,
+    output: StagedOutput,
+    batches: list[Batch],
+    pool: Pool,
+    counter: ProgressCounter,
+    summary: Summary,
 ) -> None:
     if pool.size > 1 and len(batches) >= _BATCHES_TO_KEEP_A_WORKER_BUSY * pool.size:
         for part in pool.map(partial(write_batch, writer, output), batches):

@@ -2,7 +2,7 @@
 
 import shutil
 from abc import abstractmethod
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -77,7 +77,7 @@ class ImageFormat(Format):
         image = self._with_full_masks(image.without_distractors())
         reasons = {instance: self._filter_reason(instance) for instance in image.instances}
         kept = [instance for instance, reason in reasons.items() if reason is None]
-        removed = Tally(reason for reason in reasons.values() if reason is not None)
+        removed = Counter(reason for reason in reasons.values() if reason is not None)
         link = image.provenance | {"number": image.number, "indices": [instance.index for instance in kept]}
         files = self.encode(image.with_instances(kept), split)
         class_ids = {instance.class_id or 0 for instance in kept}

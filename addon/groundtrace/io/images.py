@@ -13,7 +13,7 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ..core.errors import InputError, SetupError
+from ..core.errors import RESTORE_FILE, InputError, SetupError
 
 MAX_SIDE_PX = 16_384
 MAX_PIXELS = 80_000_000
@@ -24,7 +24,6 @@ PHOTO_SUFFIXES = (*SUFFIXES, *_HEIF_SUFFIXES, ".webp", ".bmp")
 _SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 _PNG_FILTER_UP = 2
 _PNG_COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
-_RESTORE = "Restore it, or download it again"
 _SHRINK = "Use smaller images"
 
 
@@ -44,12 +43,12 @@ def _opened(path: Path, content: bytes | None = None) -> Iterator[Image.Image]:
             require_supported_size(image.width, image.height, path)
             yield image
     except FileNotFoundError:
-        raise InputError(path, "the image does not exist", _RESTORE) from None
+        raise InputError(path, "the image does not exist", RESTORE_FILE) from None
     except Image.DecompressionBombError:
         raise InputError(path, f"the image has more than {MAX_PIXELS:,} pixels", _SHRINK) from None
     except (OSError, SyntaxError, ValueError) as error:
         detail = "no known image format" if isinstance(error, UnidentifiedImageError) else error
-        raise InputError(path, f"the image is damaged or cut short ({detail})", _RESTORE) from None
+        raise InputError(path, f"the image is damaged or cut short ({detail})", RESTORE_FILE) from None
 
 
 def _register_heif(path: Path) -> None:

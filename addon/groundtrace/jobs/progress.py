@@ -10,7 +10,7 @@ def silent(stage: str, done: int, total: int) -> None:
     """The `Progress` that reports nowhere."""
 
 
-class Counter:
+class ProgressCounter:
     """Counts the steps of one stage, and reports each."""
 
     def __init__(self, progress: Progress, stage: str, total: int) -> None:

@@ -12,7 +12,7 @@ _MOST_FACES = 100_000
 
 def resampled(mesh: Mesh) -> Mesh:
     """The same surface with vertices all over it, however few or many it had. Only decimation moves any."""
-    mesh = _welded(mesh)
+    mesh = mesh.without_loose_vertices().welded()
     if len(mesh.faces) > _MOST_SCANNED_FACES:
         from fast_simplification import simplify
 
@@ -30,9 +30,4 @@ def resampled(mesh: Mesh) -> Mesh:
         middle = (a + b) / 2
         halves = [np.stack([a, middle, c], axis=1), np.stack([middle, b, c], axis=1)]
         triangles = np.concatenate([triangles[~is_long], *halves])
-    return _welded(Mesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3)))
-
-
-def _welded(mesh: Mesh) -> Mesh:
-    vertices, index = np.unique(mesh.vertices[mesh.faces].reshape(-1, 3), axis=0, return_inverse=True)
-    return Mesh(vertices, index.reshape(-1, 3))
+    return Mesh(triangles.reshape(-1, 3), np.arange(3 * len(triangles)).reshape(-1, 3)).welded()

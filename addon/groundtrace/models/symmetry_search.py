@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ..core.baking import baked
 from ..core.errors import InputError
 from ..core.mesh import Mesh
 from ..core.poses import Bools, Floats, pose, transform
@@ -223,7 +224,7 @@ def find_symmetries(mesh: Mesh, tolerance: float = DEFAULT_TOLERANCE, *, texture
 
 def cached_symmetries(mesh: Mesh, settings: SearchSettings) -> Symmetries:
     """Like `find_symmetries`, but kept in the user's cache folder."""
-    mesh = mesh.baked()
+    mesh = baked(mesh)
     arrays = [mesh.vertices, mesh.faces]
     if settings.texture:
         arrays += [part for part in (mesh.colors, mesh.uv, mesh.texture) if part is not None]

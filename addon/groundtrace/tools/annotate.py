@@ -1,7 +1,7 @@
 """Regenerates the masks, gt_info and COCO files of any BOP dataset."""
 
 import shutil
-from collections import Counter as Tally
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import cycle, groupby, islice
@@ -19,7 +19,7 @@ from ..datasets.bop.writer import ImageEntries, MaskFolders, write_scene
 from ..datasets.dataset import sampled_image_px
 from ..jobs.journal import Change
 from ..jobs.pool import Pool, Workers, open_pool
-from ..jobs.progress import Counter, Progress, silent
+from ..jobs.progress import Progress, ProgressCounter, silent
 from .annotate_checks import OldLabels, delta_for_small_parts, label_checked, old_labels
 from .diagnose.per_image_causes import FlaggedImages
 from .diagnose.scene_causes import require_no_cause
@@ -37,7 +37,7 @@ class AnnotateResult:
     renderer: str = ""
     images: int = 0
     instances: int = 0
-    dropped: Tally[str] = field(default_factory=Tally)
+    dropped: Counter[str] = field(default_factory=Counter)
     """How many poses went, by reason."""
     notes: list[str] = field(default_factory=list)
 
@@ -100,7 +100,7 @@ def annotate(
             prechecked = list(islice(cycle(streams), max(len(streams), pool.size)))
             verdicts = pool.map(_precheck, [(source, stream, options) for stream in prechecked])
             prechecks = dict(zip(prechecked, verdicts, strict=True))
-            counter = Counter(progress, "Labelling", sum(counts.values()))
+            counter = ProgressCounter(progress, "Labelling", sum(counts.values()))
             annotating = _AnnotateJob(options, in_place, pool, counter, result)
             is_resumed = False
             for folder, group in groupby(streams, key=lambda stream: stream.folder):
@@ -161,7 +161,7 @@ class _AnnotateJob:
     options: AnnotateOptions
     in_place: bool
     pool: Pool
-    counter: Counter
+    counter: ProgressCounter
     result: AnnotateResult
     visible: int = 0
     """How many instances so far have a visible pixel."""

@@ -26,7 +26,7 @@ from ..io.files import (
 )
 from ..jobs import journal
 from ..jobs.journal import Change, Editor, edit_in_place, recover, still_match
-from ..jobs.progress import Counter, Progress
+from ..jobs.progress import Progress, ProgressCounter
 from ..jobs.resumable_output import StagedOutput
 
 _WORK_INSIDE = ".groundtrace.partial"
@@ -81,7 +81,7 @@ def edit_copy(
             editor = CopyEditor(dataset.root, work)
             yield editor
             skipped = {*_left_out(dataset), *(dataset.root / name for name in editor.replaced), work, out}
-            counter = Counter(progress, "Copying", len(scenes))
+            counter = ProgressCounter(progress, "Copying", len(scenes))
             for folder in _copy_tree(dataset.root, work / "dataset", skipped, ()):
                 counter.step(folder in scenes)
             require_new_folder(out, ours=[_WORK_INSIDE])

@@ -28,7 +28,7 @@ from ..io.files import json_bytes, read_json
 from ..io.mesh.model_files import write_ply
 from ..jobs.journal import Change, edit_in_place
 from ..jobs.pool import IN_THIS_PROCESS, Pool
-from ..jobs.progress import Counter, Progress, silent
+from ..jobs.progress import Progress, ProgressCounter, silent
 from ..labelling.options import LabelOptions
 from ..verification.pose_refinement import DepthView, PoseInView, for_fitting
 from .options import PoseOptions
@@ -227,7 +227,7 @@ class EditedScene:
             delta_mm=last_logged(scene.runs, "delta_mm", options.delta_mm),
             drop="none",
         )
-        counter = Counter(progress, "Labelling", len(image_ids))
+        counter = ProgressCounter(progress, "Labelling", len(image_ids))
         with (
             tempfile.TemporaryDirectory() as full,
             tempfile.TemporaryDirectory() as visible,

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
+from ..core.errors import RESTORE_FILE
 from ..core.messages import command, flag
 
 Severity = Literal["error", "warning", "info"]
@@ -20,7 +21,6 @@ class FindingKind(NamedTuple):
 _REPAIR = "Run " + command("repair")
 _ANNOTATE = "Run " + command("annotate")
 _REDRAW = "If the poses are right, run " + command("annotate")
-_RESTORE = "Restore it, or download it again"
 _RENDER = "Restore it, or run the same `generate` command again"
 _AS_THE_MESSAGE_SAYS = "Do as the message says, before anything else is repaired"
 _SKIP = "Skip them in the loader, or run "
@@ -42,11 +42,11 @@ _ERRORS = {
     + " cannot tell which file is right",
     # Files
     "missing-file": "Restore it, unless the message says what makes it",
-    "missing-image": _RESTORE,
-    "missing-depth": _RESTORE,
+    "missing-image": RESTORE_FILE,
+    "missing-depth": RESTORE_FILE,
     "missing-mask": _REPAIR,
     "missing-model": "Add it, or name the models' folder with " + flag("models"),
-    "unreadable-file": _RESTORE,
+    "unreadable-file": RESTORE_FILE,
     "stray-mask": _REPAIR,
     "interrupted-change": "Run the interrupted command again, or " + command("undo"),
     "split-leak": "Export again into a new folder, or move one of the two away",

@@ -38,7 +38,7 @@ from ..io.images import (
 )
 from ..jobs.journal import Change
 from ..jobs.pool import Pool, Workers, open_pool
-from ..jobs.progress import Counter, Progress, silent
+from ..jobs.progress import Progress, ProgressCounter, silent
 from .camera_poses import CharucoBoard, match_camera_poses, read_camera_poses
 from .edit_poses import EditedScene
 from .options import ImportOptions, PoseOptions
@@ -146,7 +146,7 @@ def import_captures(
         root = Path(scratch, out.name)
         largest_m = _write_models(Path(models), root / "models", options, result, pool, progress)
         settings = _settings(calibration, color_camera, largest_m, options)
-        counter = Counter(progress, "Importing", len(captures))
+        counter = ProgressCounter(progress, "Importing", len(captures))
         streams = [Stream(root, root / SPLIT / f"{number:06d}") for number in range(len(scenes))]
         unposed = []
         for stream, scene in zip(streams, scenes, strict=True):
@@ -273,7 +273,7 @@ def _write_scene(
     settings: _ImageSettings,
     camera_poses: dict[Path, Floats],
     pool: Pool,
-    counter: Counter,
+    counter: ProgressCounter,
 ) -> list[Path]:
     """Returns the photographs that have no camera pose."""
     # BOP's loaders expect one format in a scene, and ignore EXIF.

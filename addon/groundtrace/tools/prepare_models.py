@@ -20,7 +20,7 @@ from ..io.files import rename, require_new_folder, write_json
 from ..io.mesh.model_files import read_mesh, unit_of, write_ply
 from ..io.mesh.search import ModelFile, find_model_files
 from ..jobs.pool import Workers, open_pool
-from ..jobs.progress import Counter, Progress, silent
+from ..jobs.progress import Progress, ProgressCounter, silent
 from ..models.symmetries import DEFAULT_TOLERANCE, TOLERANCE_RANGE, Symmetries, false_symmetries
 
 # A search takes as long as labelling this many images, which is what a pool's size is chosen by.
@@ -208,7 +208,7 @@ def _survey_each(
 ) -> dict[str, Any]:
     """Fills `survey`, and returns the content of models_info.json."""
     info = {}
-    counter = Counter(progress, "Measuring models", len(tasks))
+    counter = ProgressCounter(progress, "Measuring models", len(tasks))
     if isinstance(workers, int):
         workers = min(workers, len(tasks))
     with open_pool(workers, len(tasks) * _IMAGES_LIKE_ONE_MODEL) as pool:

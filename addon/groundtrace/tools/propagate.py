@@ -16,7 +16,7 @@ from ..core.poses import Floats, transform
 from ..datasets.bop.dataset import BopDataset, Source
 from ..datasets.bop.layout import BopLayout, Stream
 from ..jobs.pool import Workers, open_pool
-from ..jobs.progress import Counter, Progress, silent
+from ..jobs.progress import Progress, ProgressCounter, silent
 from ..verification.pose_refinement import (
     COARSE_SCALES,
     FINE_SCALES,
@@ -146,7 +146,7 @@ def carry_poses(scene: EditedScene, source_id: int, result: PropagateResult, pro
     if not others:
         raise InputError(where, "it has only one image", "Skip this step, or import more views of the scene")
     source = _SourceView(scene, source_id)
-    counter = Counter(progress, "Carrying poses", len(others))
+    counter = ProgressCounter(progress, "Carrying poses", len(others))
     for image_id in others:
         link = source.link_to(image_id)
         if isinstance(link, str):

@@ -15,7 +15,7 @@ from ..core.poses import Floats, angle_between_deg, transform
 from ..datasets.bop.dataset import BopSequence, Source
 from ..datasets.dataset import spread
 from ..jobs.pool import Workers, open_pool
-from ..jobs.progress import Counter, Progress, silent
+from ..jobs.progress import Progress, ProgressCounter, silent
 from ..verification.pose_refinement import (
     REACH_M,
     DepthView,
@@ -126,7 +126,7 @@ def refine(
         raise InputError(found.scope, "no image here has both a pose and depth", remedy)
 
     job = {"streams": [stream.label for stream in streams], "models": str(source.models.folder)}
-    counter = Counter(progress, "Refining", total)
+    counter = ProgressCounter(progress, "Refining", total)
     with (
         open_editor(found, out, "refine", job, progress) as editor,
         open_pool(workers, total * _IMAGES_LIKE_ONE_POSE) as pool,

@@ -1,6 +1,6 @@
 """The lists that tell BOP's evaluation which images and objects count."""
 
-from collections import Counter as Tally
+from collections import Counter
 from pathlib import Path
 
 import msgspec
@@ -36,5 +36,7 @@ def target_counts(scene: Scene, image_id: int) -> dict[int, int] | None:
     numbers = [share for share in shares if isinstance(share, int | float)]
     if not len(numbers) == len(rows) == len(obj_ids):
         return None
-    counted = Tally(obj_id for obj_id, share in zip(obj_ids, numbers, strict=True) if share >= LEAST_VISIBLE)
+    counted = Counter(
+        obj_id for obj_id, share in zip(obj_ids, numbers, strict=True) if share >= LEAST_VISIBLE
+    )
     return dict(sorted(counted.items()))

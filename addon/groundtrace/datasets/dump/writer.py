@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from ...core.baking import baked
 from ...core.errors import InputError
 from ...core.mesh import Mesh
 from ...core.poses import Floats, Ints
@@ -43,7 +44,7 @@ def write_capture(root: Path, capture: Capture) -> None:
 
 def write_model(root: Path, model: Model, mesh_m: Mesh) -> None:
     path = root / model.file
-    mesh_m = mesh_m.baked()
+    mesh_m = baked(mesh_m)
     write_ply(path, mesh_m)
     written = [path, path.with_suffix(".png")] if mesh_m.texture is not None else [path]
     model.files_sha256 = {file.relative_to(root).as_posix(): file_sha256(file) for file in written}

@@ -17,7 +17,8 @@ import numpy as np
 
 from ...core.color import to_srgb
 from ...core.errors import GroundtraceWarning, InputError, SetupError
-from ...core.mesh import Material, Mesh, Pixels, scaled_normal_map
+from ...core.material import Material, Pixels, scaled_normal_map
+from ...core.mesh import Mesh
 from ...core.poses import Floats, Ints, pose
 from ..files import parse_json, read_bytes, read_text
 from ..images import read_texture

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...core.baking import baked
 from ...core.errors import GroundtraceError, InputError
 from ...core.mesh import Mesh, concatenate
 from ...core.poses import Floats, Unit
@@ -64,7 +65,7 @@ def read_mesh(path: Path, *, appearance: bool = False, blender: Path | None = No
     face uses, since BOP's metrics count them.
     """
     if appearance:
-        return read_model(path, blender=blender).baked()
+        return baked(read_model(path, blender=blender))
     parts = _read_parts(path, False, blender)
     bare = [replace(part, mesh=Mesh(part.mesh.vertices, part.mesh.faces)) for part in parts]
     mesh = _assembled(bare, path)

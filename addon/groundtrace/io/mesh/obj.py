@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import InputError
-from ...core.mesh import Material, Mesh, Pixels, scaled_normal_map
+from ...core.material import Material, Pixels, scaled_normal_map
+from ...core.mesh import Mesh
 from ...core.poses import Floats
 from ..files import read_bytes
 from ..images import read_texture

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.mesh import Material, Mesh
+from ...core.material import Material
+from ...core.mesh import Mesh
 from ...core.poses import Floats
 from ..cache import cached
 from ..files import file_sha256

@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ...core.baking import baked
 from ...core.errors import InputError
-from ...core.mesh import Material, Mesh, Pixels, concatenate
+from ...core.material import Material, Pixels
+from ...core.mesh import Mesh, concatenate
 from ..files import read_bytes, write_whole
 from ..images import encode_png, read_texture
 from .linked_files import find_linked, require_linked
@@ -164,7 +166,7 @@ def write_ply(path: Path, mesh: Mesh, *, as_text: bool = False) -> None:
 
     BOP's models are written `as_text`: BlenderProc rewrites a textured PLY, and spoils a binary one.
     """
-    mesh = mesh.baked()
+    mesh = baked(mesh)
     columns: dict[str, Any] = dict(zip("xyz", mesh.vertices.astype("<f4").T, strict=True))
     columns |= zip(("nx", "ny", "nz"), mesh.vertex_normals.astype("<f4").T, strict=True)
     header = ["ply", f"format {'ascii' if as_text else 'binary_little_endian'} 1.0"]

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...core.errors import InputError, SetupError
-from ...core.mesh import Material, Mesh, concatenate
+from ...core.material import Material
+from ...core.mesh import Mesh, concatenate
 from ..files import read_bytes
 from .linked_files import require_linked
 from .parts import Part, cached_parts, encode_parts, with_unique_names

@@ -11,7 +11,8 @@ from zipfile import ZipFile
 import numpy as np
 
 from ...core.errors import InputError, SetupError
-from ...core.mesh import Material, Mesh, concatenate
+from ...core.material import Material
+from ...core.mesh import Mesh, concatenate
 from ...core.poses import Floats
 from ..files import read_bytes
 from ..images import read_texture

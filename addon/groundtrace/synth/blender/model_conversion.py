@@ -12,7 +12,8 @@ import numpy as np
 
 from ...core.color import to_srgb
 from ...core.errors import InputError, SetupError
-from ...core.mesh import Material, Mesh, Pixels, concatenate, scaled_normal_map
+from ...core.material import Material, Pixels, scaled_normal_map
+from ...core.mesh import Mesh, concatenate
 from ...io.mesh.parts import Part
 from .importers import import_objects
 from .mesh_conversion import GEOMETRY_TYPES, add_object

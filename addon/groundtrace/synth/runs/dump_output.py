@@ -1,5 +1,6 @@
 """Putting what a worker has built and rendered into the run's dump, whichever engine it has."""
 
+from ...core.baking import baked
 from ...core.errors import SetupError
 from ...core.messages import flag
 from ...datasets.dump.reader import open_dump
@@ -31,7 +32,7 @@ def declare_models(job: RenderJob, builder: SceneBuilder, generator: dict[str, s
         if not (root / CAPTURE).exists():
             capture, meshes = builder.capture()
             for model in capture.models:
-                write_model(root, model, meshes[model.file].baked())
+                write_model(root, model, baked(meshes[model.file]))
             capture.generator = {"groundtrace": __version__} | generator
             write_capture(root, capture)
         stored = open_dump(root).capture

@@ -13,7 +13,7 @@ from ...datasets.dump.records import CAPTURE
 from ...formats.base import Summary
 from ...io.files import explain
 from ...jobs.pool import Pool, lost_workers_explained
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from . import resume
 from .bop_export import write_models
 from .forecast import Forecast
@@ -70,7 +70,7 @@ class Scheduler:
             (to_label if is_whole else to_render).append(scene)
         missing = per_scene * len(scenes) - sum(self._on_disk.values())
         self._forecast = Forecast(self.job, missing, self.messages.announce)
-        self._counter = Counter(self.progress, "Rendering", missing)
+        self._counter = ProgressCounter(self.progress, "Rendering", missing)
         try:
             while to_render or to_label or self._renders or self._label_tasks:
                 self._start_renders(to_render)
@@ -86,7 +86,7 @@ class Scheduler:
         if not (self.job.run.dump.root / CAPTURE).exists():
             return
         started = [scene for scene in self.job.run.dump.scenes() if scene in scenes]
-        counter = Counter(self.progress, "Verifying", len(started))
+        counter = ProgressCounter(self.progress, "Verifying", len(started))
         verified = self.labelling.map(partial(resume.whole_frames, self.job), started)
         for scene, (count, notes) in zip(started, verified, strict=True):
             self._on_disk[scene] = count

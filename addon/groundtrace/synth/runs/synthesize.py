@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...core.baking import baked
 from ...core.camera import Camera
 from ...core.errors import InputError
 from ...core.mask import Mask
@@ -107,7 +108,7 @@ class _Model(DatasetModel):
 
     def read_m(self, *, appearance: bool = False) -> Mesh:
         bare = self.mesh.load_m()
-        return replace(self.mesh.as_read().baked(), vertices=bare.vertices) if appearance else bare
+        return replace(baked(self.mesh.as_read()), vertices=bare.vertices) if appearance else bare
 
 
 @dataclass(frozen=True)

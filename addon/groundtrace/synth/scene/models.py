@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from ...core.baking import baked
 from ...core.color import to_srgb
-from ...core.mesh import UNCOLORED, Mesh
+from ...core.material import UNCOLORED
+from ...core.mesh import Mesh
 from ...core.poses import Floats
 from ...models.stable_poses import StablePoses, flat_bases, stable_poses
 from ..recipe.assets import ModelSource
@@ -73,8 +75,8 @@ class LoadedModel:
     @cached_property
     def color(self) -> Floats:
         """The median colour, as sRGB from 0 to 1."""
-        baked = self.mesh.baked()
-        colors = baked.colors if baked.texture is None else baked.texture.reshape(-1, 3)
+        mesh = baked(self.mesh)
+        colors = mesh.colors if mesh.texture is None else mesh.texture.reshape(-1, 3)
         if colors is None:
             return to_srgb(UNCOLORED.base_color)
         return np.median(colors[:: 1 + len(colors) // _COLORS_LOOKED_AT], axis=0) / 255

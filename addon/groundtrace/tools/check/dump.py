@@ -1,6 +1,6 @@
 """Checks a dump: its hashes, its manifests, and that what it records is what its pixels show."""
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +31,7 @@ from ...datasets.options import Selection
 from ...datasets.provenance import RECORD_NAME
 from ...io.files import LOG_FOLDER, is_os_metadata, list_names
 from ...jobs.pool import Workers, open_pool
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from ...labelling.masks import split_identity
 from ...labelling.options import MaskOptions
 from ...labelling.rasterizer import PosedMesh
@@ -53,8 +53,8 @@ class _FrameFacts:
     files: dict[str, str] = field(default_factory=CHANNELS.copy)
     """As `Frame.files`, or the usual ones if the frame cannot be read."""
     shared_files: dict[str, str] = field(default_factory=dict)
-    states: Tally[str] = field(default_factory=Tally)
-    surfaces: Tally[str] = field(default_factory=Tally)
+    states: Counter[str] = field(default_factory=Counter)
+    surfaces: Counter[str] = field(default_factory=Counter)
 
 
 def check_dump(
@@ -81,7 +81,7 @@ def check_dump(
     if lines is not None and len(indexed) < len(lines):
         result.findings.append(finding("index-mismatch", INDEX, "a frame is listed twice"))
 
-    counter = Counter(progress, "Checking frames", len(frame_ids))
+    counter = ProgressCounter(progress, "Checking frames", len(frame_ids))
     with open_pool(workers, len(frame_ids), image_px=sampled_image_px(dump.root)) as pool:
         tasks = [(dump, frame_id, has_models, deep) for frame_id in frame_ids]
         for frame_id, facts in zip(frame_ids, pool.map(_check_frame, tasks), strict=True):
@@ -177,7 +177,7 @@ def _check_frame(task: tuple[Dump, str, bool, bool]) -> _FrameFacts:
 
 def _manifest_findings(dump: Dump, frame: Frame, manifest: Manifest) -> Iterator[Finding]:
     accepted = {c.id: c for c in manifest.candidates if c.status == "accepted"}
-    reasons = Tally(c.reason for c in manifest.candidates if c.status == "refused")
+    reasons = Counter(c.reason for c in manifest.candidates if c.status == "refused")
     requests = {candidate.request for candidate in manifest.candidates}
     actors = {candidate.id: candidate.actor for candidate in accepted.values()}
     decided = manifest.accepted + manifest.refused

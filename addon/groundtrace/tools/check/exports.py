@@ -7,7 +7,7 @@ from ...core.errors import InputError
 from ...datasets.provenance import BATCH_RECORDS, RECORD_NAME, ExportFacts, read_record
 from ...io.files import LOG_FOLDER, STATE_FOLDER, is_os_metadata, tree_sha256
 from ...io.typed_records import convert
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from ...jobs.resumable_output import RESTORE_RECORD, BatchRecord
 from ..findings import CheckResult, Finding, finding
 from .splits import export_leaks
@@ -26,7 +26,7 @@ def check_export(root: Path, progress: Progress) -> CheckResult:
     if not record.complete:
         result.findings.append(finding("export-changed", RECORD_NAME, "the export was not finished"))
     paths = sorted((root / BATCH_RECORDS).rglob("*.json"))
-    counter = Counter(progress, "Checking scenes", len(paths))
+    counter = ProgressCounter(progress, "Checking scenes", len(paths))
     listed: set[str] = set()
     for path in paths:
         try:

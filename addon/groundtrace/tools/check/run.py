@@ -3,7 +3,7 @@
 import lzma
 import zipfile
 import zlib
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -25,7 +25,7 @@ from ...datasets.reader import open_all_splits
 from ...io.files import list_names
 from ...jobs.journal import is_half_changed
 from ...jobs.pool import Pool, Workers, open_pool
-from ...jobs.progress import Counter, Progress, silent
+from ...jobs.progress import Progress, ProgressCounter, silent
 from ..diagnose.scene_causes import find_cause
 from ..findings import CheckResult, Finding, finding
 from ..options import CheckOptions
@@ -147,7 +147,7 @@ def _check_archive(path: Path, progress: Progress) -> CheckResult:
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return truncated("its table of contents, which comes last, is missing or damaged")
     with archive:
-        counter = Counter(progress, "Reading", len(archive.infolist()))
+        counter = ProgressCounter(progress, "Reading", len(archive.infolist()))
         for member in archive.infolist():
             try:
                 with archive.open(member) as content:  # the checksum is tested on reaching the end
@@ -191,7 +191,7 @@ def _check_dataset(
     with open_pool(
         workers, tasks, image_px=sampled_image_px(dataset.root), may_fork=not options.deep
     ) as pool:
-        counter = Counter(progress, "Checking scenes", len(streams))
+        counter = ProgressCounter(progress, "Checking scenes", len(streams))
         of_scenes = (partial(check_stream, source, stream, options.deep) for stream in streams)
         parts = pool.map(call, [partial(check_models, source.models, dataset.root), *of_scenes])
         result.add(next(parts))
@@ -272,7 +272,7 @@ def _check_pixels(
             with suppress(InputError):  # reported by the first pass
                 yield from pixel_tasks(source.for_scene(Scene(stream)), can_render)
 
-    counter = Counter(progress, "Decoding and rendering", result.images)
+    counter = ProgressCounter(progress, "Decoding and rendering", result.images)
     by_split: dict[str, PixelFacts] = {}
     for stream, parts in groupby(pool.map(check_pixels, tasks()), key=itemgetter(0)):
         of_scene = PixelFacts()
@@ -287,7 +287,7 @@ def _check_pixels(
                 of_scene.findings = with_cause(of_scene.findings, cause, stream.root)
         by_split.setdefault(f"{stream.split}:{stream.sensor}".rstrip(":"), PixelFacts()).add(of_scene)
 
-    images = Tally[str]()
+    images = Counter[str]()
     for split, facts in by_split.items():
         result.findings += [*facts.findings, *facts.summary(split)]
         images.update(facts.images)

@@ -1,7 +1,7 @@
 """Compares two BOP datasets, matching instances by pose, and tells expected differences from the rest."""
 
 import heapq
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from os import PathLike
@@ -25,7 +25,7 @@ from ...datasets.dataset import sampled_image_px
 from ...io.files import require_new_folder, write_whole
 from ...io.images import encode_png, image_size, read_rgb
 from ...jobs.pool import Workers, open_pool
-from ...jobs.progress import Counter, Progress, silent
+from ...jobs.progress import Progress, ProgressCounter, silent
 from .image import Aspect, ComparedImage, Difference, ImageComparison, MaskPair, compare_image
 
 ASPECTS: tuple[Aspect, ...] = get_args(Aspect)
@@ -34,14 +34,16 @@ _WORST_KEPT = 12
 
 @dataclass
 class Comparison:
-    compared: Tally[str] = field(default_factory=Tally)
-    expected: dict[str, Tally[str]] = field(default_factory=lambda: {aspect: Tally() for aspect in ASPECTS})
+    compared: Counter[str] = field(default_factory=Counter)
+    expected: dict[str, Counter[str]] = field(
+        default_factory=lambda: {aspect: Counter() for aspect in ASPECTS}
+    )
     """For each aspect, how many differences had which reason."""
     unexplained: list[Difference] = field(default_factory=list)
     largest: dict[str, float] = field(default_factory=dict)
     ious: list[float] = field(default_factory=list)
     shifts_px: list[tuple[float, float]] = field(default_factory=list)
-    profiles: Tally[tuple[str, str]] = field(default_factory=Tally)
+    profiles: Counter[tuple[str, str]] = field(default_factory=Counter)
     worst: list[MaskPair] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -61,7 +63,7 @@ class Comparison:
         self.worst = heapq.nlargest(_WORST_KEPT, differing, key=lambda p: p.differing_px * (1 - p.iou))
 
     def as_json(self) -> dict[str, Any]:
-        counts = Tally(difference.aspect for difference in self.unexplained)
+        counts = Counter(difference.aspect for difference in self.unexplained)
         aspects = {
             a: {"compared": self.compared[a], "expected": dict(self.expected[a]), "unexplained": counts[a]}
             for a in ASPECTS
@@ -124,7 +126,7 @@ def compare(
         )
     pairs = list(_pair_streams(first, second, result))
     total = sum(len(Scene(stream).gt) for stream, _ in pairs)
-    counter = Counter(progress, "Comparing", total)
+    counter = ProgressCounter(progress, "Comparing", total)
     with open_pool(workers, 4 * total, image_px=sampled_image_px(first.root)) as pool:
         for image in pool.map(compare_image, (task for pair in pairs for task in _tasks(pair, sets, result))):
             result.add(image)

@@ -4,7 +4,7 @@ The correction is scored on every image, against its depth or else its boxes. Wh
 for the whole dataset, so that a scene with little evidence follows the others.
 """
 
-from collections import Counter as Tally
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -20,7 +20,7 @@ from ...datasets.bop.scene import Scene
 from ...datasets.bop.writer import ImageEntries, write_scene
 from ...jobs.journal import Change
 from ...jobs.pool import Pool
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from ...verification import tolerances as tol
 from ...verification.sampled_pose_check import PoseScores
 from ..diagnose.corrections import POSE_CONVENTIONS, Correction
@@ -64,8 +64,8 @@ class _SceneTrial:
     obj_ids: set[int]
     has_other_root_camera: bool
 
-    def verdicts(self) -> Tally[Verdict]:
-        return Tally(image.verdict for image in self.images.values())
+    def verdicts(self) -> Counter[Verdict]:
+        return Counter(image.verdict for image in self.images.values())
 
 
 @dataclass
@@ -85,13 +85,13 @@ def plan_convention(
     if shared is None:
         return []
     trials = []
-    counter = Counter(progress, "Planning scenes", len(streams))
+    counter = ProgressCounter(progress, "Planning scenes", len(streams))
     tasks = [(source, stream, shared, own) for stream, own in zip(streams, suggestions, strict=True)]
     for trial in pool.map(_try_scene, tasks):
         trials.append(trial)
         counter.step()
 
-    in_dataset = sum((trial.verdicts() for trial in trials), Tally[Verdict]())
+    in_dataset = sum((trial.verdicts() for trial in trials), Counter[Verdict]())
     has_meshes = bool(source.models.files)
     could_tell = has_meshes and any(image.corrected for trial in trials for image in trial.images.values())
     if could_tell and not in_dataset["better"]:
@@ -125,10 +125,10 @@ def _shared_correction(suggestions: list[Correction]) -> Correction | None:
     if not suggestions:
         return None
     if suggestions[0].obj_ids:
-        votes = Tally(pair for one in suggestions for pair in one.obj_ids.items())
+        votes = Counter(pair for one in suggestions for pair in one.obj_ids.items())
         return Correction("swapped-ids", obj_ids=dict(pair for pair, _ in reversed(votes.most_common())))
     sizes = [(one.depth_factor, one.image_scale) for one in suggestions]
-    return suggestions[sizes.index(Tally(sizes).most_common(1)[0][0])]
+    return suggestions[sizes.index(Counter(sizes).most_common(1)[0][0])]
 
 
 def _try_scene(task: tuple[Source, Stream, Correction, Correction | None]) -> _SceneTrial:
@@ -204,7 +204,7 @@ def _try_image(scorer: PoseScorer, correction: Correction) -> _ImageTrial:
     return image
 
 
-def _plan(trial: _SceneTrial, in_dataset: Tally[Verdict], has_meshes: bool) -> ConventionPlan:
+def _plan(trial: _SceneTrial, in_dataset: Counter[Verdict], has_meshes: bool) -> ConventionPlan:
     label = trial.stream.label
     in_scene = trial.verdicts()
     majority = _majority(in_scene if in_scene["better"] or in_scene["worse"] else in_dataset)
@@ -232,7 +232,7 @@ def _plan(trial: _SceneTrial, in_dataset: Tally[Verdict], has_meshes: bool) -> C
     return ConventionPlan(trial.stream, trial.correction, list(changed), [f"{label}: {n}" for n in notes])
 
 
-def _majority(verdicts: Tally[Verdict]) -> Verdict | None:
+def _majority(verdicts: Counter[Verdict]) -> Verdict | None:
     """If no image decides, the user's word stands."""
     decided = verdicts["better"] + verdicts["worse"]
     if verdicts["better"] >= _MAJORITY * decided:

@@ -1,6 +1,6 @@
 """`repair`: brings a BOP dataset's files into agreement by the smallest change, or changes nothing."""
 
-from collections import Counter as Tally
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby
@@ -15,7 +15,7 @@ from ...datasets.bop.layout import BopLayout, Stream, find_dataset
 from ...datasets.bop.scene import Scene
 from ...jobs.journal import Editor, require_whole
 from ...jobs.pool import Pool, Workers, open_pool
-from ...jobs.progress import Counter, Progress, silent
+from ...jobs.progress import Progress, ProgressCounter, silent
 from ..edit_dataset import editable_streams, open_editor, open_for_editing, sensor_disagreement
 from ..options import Convention, RepairOptions
 from .convention import plan_convention, stage_convention
@@ -45,8 +45,8 @@ class RepairResult:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def dropped(self) -> Tally[str]:
-        return Tally(reason for image in self.repaired for reason in image.dropped.values())
+    def dropped(self) -> Counter[str]:
+        return Counter(reason for image in self.repaired for reason in image.dropped.values())
 
 
 def repair(
@@ -175,7 +175,7 @@ class _RepairJob:
         notes = self.result.notes
         plans = []
         unopened = 0
-        counter = Counter(self.progress, "Planning scenes", len(streams))
+        counter = ProgressCounter(self.progress, "Planning scenes", len(streams))
         for plan in self.pool.map(plan_scene, [(self.source, stream, options) for stream in streams]):
             counter.step()
             unopened += plan.unopened

@@ -1,7 +1,7 @@
 """Plans the repair of one scene, and turns the plan into files. Whatever survives keeps its bytes."""
 
 import shutil
-from collections import Counter as Tally
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,7 @@ def _plan_images(scan: SceneScan, options: RepairOptions, plan: ScenePlan) -> No
     unsettled = {}  # why, by image
     doubted = set()
     unmatched = 0
-    caveats = Tally[str]()
+    caveats = Counter[str]()
     for image_id in scan.poseless_images:
         if any(image_id in ids for ids in (scene.full_masks.names, scene.visible_masks.names, scene.info)):
             reason = "it has labels and no poses, which nothing can rebuild"

@@ -18,7 +18,7 @@ from ...datasets.dataset import ImageSequence, spread
 from ...datasets.image import Image, Instance
 from ...io.images import read_rgb
 from ...jobs.pool import Pool
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from ..findings import CheckResult, Finding, Severity
 from ..overlay import Layer, class_color
 from .data_urls import PICTURE_PX, depth_url, overlay_url, photo_url
@@ -158,7 +158,7 @@ def make_pictures(
         of_scene = list(group)
         for start in range(0, len(of_scene), _PICTURES_PER_TASK):
             tasks.append((dataset.sequences[number], of_scene[start : start + _PICTURES_PER_TASK]))
-    counter = Counter(progress, "Making pictures", len(tasks))
+    counter = ProgressCounter(progress, "Making pictures", len(tasks))
     made: dict[ImagePlace, LayeredPicture] = {}
     for pictures in pool.map(_make_pictures, tasks):
         made |= {picture.order.place: picture for picture in pictures}

@@ -18,7 +18,7 @@ from ...datasets.dataset import ImageSequence, spread
 from ...datasets.image import AbsentMesh, Image, MeshSource
 from ...io.images import read_rgb
 from ...jobs.pool import Pool
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from ...models.stable_poses import StablePoses, common_up, stable_poses
 from ...sensors.camera_response import LUMA, mean_brightness
 from ..camera_angles import camera_angles_deg
@@ -110,14 +110,14 @@ def measure_images(
     """Of images from all over the source. Those that cannot be read are left out."""
     if isinstance(source, list):
         files = spread(source, _MEASURED_IMAGES)
-        counter = Counter(progress, stage, len(files))
+        counter = ProgressCounter(progress, stage, len(files))
         parts = pool.map(_measure_photograph, files)
     else:
         scenes = spread(source.source.sequences, _MEASURED_SCENES)
         per_scene = math.ceil(_MEASURED_IMAGES / max(len(scenes), 1))
         starts = range(0, per_scene, _IMAGES_PER_TASK)
         tasks = [(scene, per_scene, start) for scene in scenes for start in starts]
-        counter = Counter(progress, stage, len(tasks))
+        counter = ProgressCounter(progress, stage, len(tasks))
         parts = pool.map(_measure_scene, tasks)
     measured = []
     for part in parts:

@@ -1,6 +1,6 @@
 """The report's figures. They are sums and histograms, so their size follows the classes, not the images."""
 
-from collections import Counter as Tally, defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ...datasets.bop.dataset import BopSequence
 from ...datasets.dataset import ImageSequence, spread
 from ...datasets.dump.dataset import DumpSequence
 from ...jobs.pool import Pool
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from .dataset import ImagePlace, InstanceStatistics, ReportedDataset, instance_statistics, stored_statistics
 
 VISIBILITY_EDGES = np.linspace(0, 1, 11)
@@ -85,7 +85,7 @@ class DatasetFigures:
     places: list[ImagePlace] = field(default_factory=list)
     """Every image."""
     clearances: Floats = field(default_factory=lambda: np.zeros(len(CLEARANCE_EDGES_MM) - 1))
-    refusals: Tally[str] = field(default_factory=Tally)
+    refusals: Counter[str] = field(default_factory=Counter)
 
     @property
     def total(self) -> ClassFigures:
@@ -115,7 +115,7 @@ def count_instances(dataset: ReportedDataset, pool: Pool, progress: Progress) ->
             task.rendered_ids.add(image_id)
     figures = DatasetFigures()
     figures.classes.update({class_id: ClassFigures() for class_id in dataset.names})
-    counter = Counter(progress, "Counting", len(tasks))
+    counter = ProgressCounter(progress, "Counting", len(tasks))
     for part in pool.map(_count_sequence, tasks):
         figures.add(part)
         counter.step()

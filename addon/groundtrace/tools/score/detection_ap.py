@@ -17,7 +17,7 @@ from ...core.errors import InputError
 from ...core.messages import command
 from ...core.poses import Bools, Floats, Ints
 from ...jobs.pool import Pool
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from .coco_yolo_folders import encoded
 from .error_kinds import classify_detections, error_table
 from .evaluation import Evaluation, map_images
@@ -37,7 +37,9 @@ def read_labels(
 ) -> dict[int, Labels]:
     """By the image's place. Without poses, and without the instances that have no visible pixel."""
     images = (truth.images[place] for place in places)
-    parts = map_images(partial(_read_some, wanted), images, pool, Counter(progress, stage, len(places)))
+    parts = map_images(
+        partial(_read_some, wanted), images, pool, ProgressCounter(progress, stage, len(places))
+    )
     return dict(zip(places, chain.from_iterable(parts), strict=True))
 
 

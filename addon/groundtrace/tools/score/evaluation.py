@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ...core.poses import Floats
 from ...jobs.pool import Pool
-from ...jobs.progress import Counter
+from ...jobs.progress import ProgressCounter
 from .ground_truth import Table
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Evaluation:
 
 
 def map_images(
-    function: Callable[[list[T]], R], images: Iterable[T], pool: Pool, counter: Counter
+    function: Callable[[list[T]], R], images: Iterable[T], pool: Pool, counter: ProgressCounter
 ) -> Iterator[R]:
     """Hands `function` a few neighbouring images at a time, which share their scene's files."""
     remaining = iter(images)

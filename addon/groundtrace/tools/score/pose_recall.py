@@ -17,7 +17,7 @@ from ...datasets.bop.models import MeshFile, Models
 from ...datasets.dataset import Dataset
 from ...datasets.image import DatasetModel, Image
 from ...jobs.pool import Pool
-from ...jobs.progress import Counter, Progress
+from ...jobs.progress import Progress, ProgressCounter
 from ...labelling.rasterizer import PosedMesh
 from ...models.remesh import resampled
 from ...models.symmetries import Symmetries
@@ -127,7 +127,7 @@ def score_poses(
     specs = {obj_id: _spec_of(models[obj_id]) for obj_id in np.unique(predictions.class_ids).tolist()}
     work = partial(_score_images, specs, delta_m)
     parts = map_images(
-        work, _tasks(predictions, truth, places), pool, Counter(progress, "Scoring", len(places))
+        work, _tasks(predictions, truth, places), pool, ProgressCounter(progress, "Scoring", len(places))
     )
     instances, recalls, errors = _Outcomes.joined(list(parts))
 

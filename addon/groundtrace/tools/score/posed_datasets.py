@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ...core.errors import InputError
+from ...core.errors import RESTORE_FILE, InputError
 from ...core.messages import command
 from ...core.poses import Floats
 from ...datasets.bop.coco import Coco, coco_box
@@ -27,7 +27,6 @@ from ...io.typed_records import convert
 from ...labelling.options import MaskOptions
 from .ground_truth import GroundTruth, LabelledImage, Labels, Table, Targets, Wanted, blank_instances
 
-_RESTORE = "Restore it, or download it again"
 _BOX_TOLERANCE_PX = 2
 
 
@@ -175,7 +174,7 @@ class _Target(msgspec.Struct):
 def _read_targets(path: Path) -> Targets:
     targets: Targets = {}
     if path.exists():
-        for one in convert(read_json(path), list[_Target], path, _RESTORE):
+        for one in convert(read_json(path), list[_Target], path, RESTORE_FILE):
             targets.setdefault((one.scene_id, one.im_id), {})[one.obj_id] = one.inst_count
     return targets
 
@@ -185,7 +184,7 @@ class _View(msgspec.Struct):
 
 
 def _listed_sensor(path: Path) -> str | None:
-    views = convert(read_json(path), list[_View], path, _RESTORE) if path.exists() else []
+    views = convert(read_json(path), list[_View], path, RESTORE_FILE) if path.exists() else []
     return next((sensor for view in views for sensor, _ in view.im_id), None)
 
 

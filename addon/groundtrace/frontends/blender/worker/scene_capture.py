@@ -17,7 +17,7 @@ from ....core.poses import Floats
 from ....datasets.dump.reader import Dump
 from ....io.images import read_rgb, require_supported_size
 from ....jobs.pool import open_pool
-from ....jobs.progress import Counter, Progress
+from ....jobs.progress import Progress, ProgressCounter
 from ....synth.capture.depsgraph.frames import CapturedFrame, image_size, read_scene
 from ....synth.capture.dump_scene import add_scene, open_capture
 from ....synth.capture.mesh_cache import MeshCache
@@ -47,7 +47,7 @@ def capture(
 
     chosen = cameras_of(scene, cameras)
     numbers = frames_of(scene, cameras)
-    counter = Counter(progress, "Rendering", len(chosen) * len(numbers))
+    counter = ProgressCounter(progress, "Rendering", len(chosen) * len(numbers))
     frames: list[CapturedFrame] = []
     digests: set[bytes] = set()
     is_any_seen = False
@@ -145,7 +145,7 @@ def _rendered(
         scaled[:3, 3] *= metres
         return scaled
 
-    counter = Counter(progress, "Tracing the ground", len(frames))
+    counter = ProgressCounter(progress, "Tracing the ground", len(frames))
     for place, frame in enumerate(frames):
         masks, depth_m = pickle.loads((scratch / f"{place}.pickle").read_bytes())
         targets = [

@@ -16,7 +16,7 @@ from mathutils import Matrix
 from ....core.errors import InputError
 from ....core.poses import Floats, transform
 from ....io.files import write_whole
-from ....jobs.progress import Counter, Progress
+from ....jobs.progress import Progress, ProgressCounter
 from ....synth.blender.mesh_conversion import BlenderBvhMesh, principled, render_time_shape, world_matrix
 from ....synth.blender.temporary_settings import layer_collections
 from ....synth.capture.depsgraph.frames import CapturedFrame, PosedTarget, read_scene
@@ -113,7 +113,7 @@ def _groups(
     """An entry for each class and zone. An object goes to the zone that is nearest to it."""
     members = defaultdict(list)
     written: dict[Any, str] = {}
-    counter = Counter(progress, "Writing models", len(targets))
+    counter = ProgressCounter(progress, "Writing models", len(targets))
     for target, posed in zip(targets, poses, strict=True):
         mesh = posed.require_mesh_m()
         materials = [slot.name for obj in target.assembly.members for slot in obj.material_slots]

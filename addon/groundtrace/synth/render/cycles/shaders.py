@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import bpy
 
-from ....core import mesh as own
+from ....core import material as own
 from ...blender.mesh_conversion import principled
 from ...scene.scene import NO_COLOR_ERROR, Material, SceneObject
 

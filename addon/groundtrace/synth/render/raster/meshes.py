@@ -10,7 +10,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from ....core.color import to_linear
-from ....core.mesh import CREASE_DEG, Material, Mesh
+from ....core.material import Material
+from ....core.mesh import CREASE_DEG, Mesh
 from ....core.poses import Floats, Ints
 from ....labelling.culling import (
     RasterMesh,
