@@ -32,6 +32,7 @@ MODULES = {
     "transfer_speed": "transfer",
     "transfer_colourless": "transfer",
     "transfer_told": "transfer",
+    "transfer_engines": "transfer",
     "real_depth": "depth_sensors",
     "frames": "rendering",
     "soak": "rendering",

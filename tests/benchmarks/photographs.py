@@ -1,10 +1,10 @@
-"""A real BOP scene as another camera would have seen it: magnified, or turned about its axis."""
+"""Changed copies of a real BOP scene: magnified, turned about the camera's axis, or without its objects."""
 
 import json
 import shutil
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageStat
 
 _QUARTER_TURN = np.array([[0.0, 1.0, 0.0], [-1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
 
@@ -17,6 +17,20 @@ def magnified(scene, root):
 def turned(scene, root):
     """Each photograph turned by 90 degrees within its frame, which leaves two black bars."""
     return _transformed(scene, root, 1.0, _QUARTER_TURN)
+
+
+def without_objects(scene, folder):
+    """Stands in for photographs of the empty scene: each labelled box is painted over in the mean colour."""
+    folder.mkdir()
+    rows = json.loads((scene / "scene_gt_info.json").read_text())
+    for file in sorted((scene / "rgb").iterdir()):
+        photograph = Image.open(file).convert("RGB")
+        color = tuple(map(round, ImageStat.Stat(photograph).mean))
+        for row in rows[str(int(file.stem))]:
+            left, top, width, height = row["bbox_obj"]
+            photograph.paste(color, (left, top, left + width + 1, top + height + 1))
+        photograph.save(folder / f"{file.stem}.png", compress_level=1)
+    return folder
 
 
 def _transformed(scene, root, scale, new_from_old):

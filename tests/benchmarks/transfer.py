@@ -15,15 +15,16 @@ from support.paths import LMO
 from support.raycast import load
 
 from .measuring import SCRIPTS, measure
-from .photographs import magnified, turned
+from .photographs import magnified, turned, without_objects
 
 _MODELS = Path(os.environ.get("TRANSFER_MODELS") or LMO / "models")
 _PHOTOS = os.environ.get("TRANSFER_PHOTOS")
+_BACKGROUNDS = os.environ.get("TRANSFER_BACKGROUNDS")
 _DETECTIONS = os.environ.get("TRANSFER_DETECTIONS")
 _TORCH_PYTHON = os.environ.get("TORCH_PYTHON", sys.executable)
 _IMAGES = int(os.environ.get("TRANSFER_IMAGES") or 1200)
 _SEEDS = 2
-_TIMED_IMAGES = 120
+_FEW_IMAGES = 120
 
 
 def _can_score():
@@ -39,22 +40,22 @@ def _can_score():
     return True
 
 
-def _generate(run, images, *arguments):
+def _generate(run, images, *arguments, engine="raster"):
     """Returns the whole process's seconds."""
-    settings = ["--engine", "raster", "--images", images, "--seed", 1, "--out", run]
+    settings = ["--engine", engine, "--images", images, "--seed", 1, "--out", run]
     return measure([*GROUNDTRACE, "generate", *arguments, *settings]).seconds
 
 
-def _real_scenes(work):
-    print(f"\nAP of a detector from {_IMAGES:,} raster images, on photographs: as taken, magnified, turned")
+def _real_scenes(work, images=_IMAGES):
+    print(f"\nAP of a detector from {images:,} images, on photographs: as taken, magnified, turned")
     scene = Path(_PHOTOS)
     return [scene, magnified(scene, work / "magnified"), turned(scene, work / "turned")]
 
 
-def _print_scores(name, run, real_scenes, *arguments):
-    _generate(run, _IMAGES, *arguments)
+def _print_scores(name, run, real_scenes, *arguments, images=_IMAGES, engine="raster"):
+    _generate(run, images, *arguments, engine=engine)
     command = [_TORCH_PYTHON, SCRIPTS / "detector.py", run / "bop", *real_scenes]
-    command += ["--seeds", str(_SEEDS), "--images", str(_IMAGES)]
+    command += ["--seeds", str(_SEEDS), "--images", str(images)]
     if _DETECTIONS:
         command += ["--detections", Path(_DETECTIONS, run.name)]
     finished = subprocess.run(command, capture_output=True, text=True)
@@ -81,13 +82,13 @@ def transfer_colourless(work):
         angle = np.pi / 2 if number % 4 < 2 else -np.pi / 2
         mesh.apply_transform(trimesh.transformations.rotation_matrix(angle, np.eye(3)[1 - number % 2]))
         mesh.export(work / f"part{number}.stl")
-        classes.append({"models": f"part{number}.stl", "id": int(file.stem[4:]), "units": "mm", "count": 7})
+        classes.append({"models": f"part{number}.stl", "id": int(file.stem[4:]), "units": "mm", "count": 10})
     (work / "stl.yaml").write_text(yaml.safe_dump({"extends": "general", "classes": classes}))
     _print_scores("general, without colours", work / "colourless", _real_scenes(work), work / "stl.yaml")
 
 
 def transfer_told(work):
-    """`general`, told about the magnified photographs."""
+    """`general`, told about the magnified photographs, or given the surroundings."""
     if not _can_score():
         return
     real_scenes = _real_scenes(work)
@@ -99,21 +100,28 @@ def transfer_told(work):
     variants = {
         "distance": ["--distance", f"{near_m:.1f}:{far_m:.1f}", "--camera", camera],
         "like": ["--like", real_scenes[1]],
+        "backgrounds": ["--backgrounds", _BACKGROUNDS or without_objects(real_scenes[0], work / "empty")],
     }
-    if backgrounds := os.environ.get("TRANSFER_BACKGROUNDS"):
-        variants["backgrounds"] = ["--backgrounds", backgrounds]
     for name, flags in variants.items():
         _print_scores(f"general --{name}", work / name, real_scenes, "--models", _MODELS, *flags)
 
 
+def transfer_engines(work):
+    if _can_score():
+        real_scenes = _real_scenes(work, _FEW_IMAGES)
+        for engine in ("cycles", "raster"):
+            arguments = ["--models", _MODELS]
+            _print_scores(engine, work / engine, real_scenes, *arguments, images=_FEW_IMAGES, engine=engine)
+
+
 def transfer_speed(work):
-    print(f"\n{_TIMED_IMAGES} raster images, whole process", flush=True)
+    print(f"\n{_FEW_IMAGES} raster images, whole process", flush=True)
     if not _MODELS.is_dir():
         print("  skipped: neither TRANSFER_MODELS nor GROUNDTRACE_LMO names models")
         return
     general_s, clutter_s = (
-        _generate(work / recipe, _TIMED_IMAGES, recipe, "--models", _MODELS)
+        _generate(work / recipe, _FEW_IMAGES, recipe, "--models", _MODELS)
         for recipe in ("general", "clutter")
     )
-    rate = 60 * _TIMED_IMAGES / general_s
+    rate = 60 * _FEW_IMAGES / general_s
     print(f"  general: {rate:.0f} images a minute, {clutter_s / general_s:.2f} times clutter's")
