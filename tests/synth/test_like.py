@@ -1,11 +1,12 @@
 """`--like` takes ranges from a real dataset, and is right or refuses whatever that dataset's frames are."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
 import trimesh
-from PIL import Image
+from PIL import ExifTags, Image
 
 from groundtrace.core.errors import GroundtraceWarning, InputError
 from groundtrace.core.poses import look_at, pose, rotation_about
@@ -129,3 +130,86 @@ def test_boxes_with_other_names_are_taken_for_the_median_model_and_the_run_says_
     with pytest.warns(GroundtraceWarning, match="none of its classes"):
         plan = make_plan("general", Overrides(**options))
     assert np.allclose(pixels_a_metre(plan), 500 / 0.1, rtol=0.02)
+
+
+def write_balls(folder, **diameters_mm):
+    folder.mkdir()
+    for name, diameter_mm in diameters_mm.items():
+        trimesh.creation.icosphere(2, diameter_mm / 2).export(folder / f"{name}.stl")
+    return {"models": folder, "units": "mm"}
+
+
+def write_yolo(folder, names, sizes):
+    """Each photograph shows the next class, 100 px across."""
+    (folder / "classes.txt").write_text("\n".join(names))
+    for image, (width, height) in enumerate(sizes):
+        Image.new("RGB", (width, height)).save(folder / f"{image}.jpg")
+        (folder / f"{image}.txt").write_text(f"{image % len(names)} 0.5 0.5 {100 / width} {100 / height}")
+
+
+@pytest.mark.filterwarnings("ignore:.*none of its classes")
+@pytest.mark.parametrize("names", [["bead", "ball"], ["ball"], ["a", "b"]])
+def test_each_size_band_appears_as_large_as_its_own_boxes(tmp_path, names):
+    write_yolo(tmp_path, names, [(800, 600)] * 4)
+    options = write_balls(tmp_path / "cad", bead=10, ball=500)
+    plan = make_plan("general", Overrides(**options, like=tmp_path))
+    for number, diameter_m in enumerate([0.01, 0.5]):
+        scene = plan.for_scene(number)
+        distances_m = np.array(scene.recipe.camera.zones[0].distance_m)
+        assert diameter_m * scene.camera.fx / distances_m == pytest.approx([100, 100], rel=0.04)
+
+
+@pytest.mark.filterwarnings("ignore:.*at rest on one surface")
+def test_each_size_band_is_as_far_away_as_the_images_that_show_it(tmp_path):
+    real = write_dataset(tmp_path)
+    brick((0, 0, 0)).apply_scale(10).export(real / "models/obj_000002.ply")
+    file = real / "val/000001/scene_gt.json"
+    poses = json.loads(file.read_text())
+    poses["2"] = [one | {"obj_id": 2, "cam_t_m2c": [10 * t for t in one["cam_t_m2c"]]} for one in poses["2"]]
+    file.write_text(json.dumps(poses))
+    plan = make_plan("general", Overrides(models=real / "models", like=real))
+    for band, distance_m in zip(plan.bands, [0.705, 7.05], strict=True):
+        assert band.recipe.camera.zones[0].distance_m == pytest.approx([distance_m] * 2, rel=0.02)
+
+
+def test_a_photograph_that_is_turned_on_its_side_shows_the_same_size(tmp_path):
+    write_yolo(tmp_path, ["ball"], [(800, 450), (450, 800), (800, 450)])
+    plan = make_plan("general", Overrides(**write_balls(tmp_path / "cad", ball=50), like=tmp_path))
+    assert np.allclose(pixels_a_metre(plan), 100 / 0.05, rtol=0.04)
+
+
+def write_photographs(folder, lengths_mm):
+    for image, length_mm in enumerate(lengths_mm):
+        exif = Image.Exif()
+        exif[ExifTags.IFD.Exif] = {ExifTags.Base.FocalLengthIn35mmFilm: length_mm}
+        Image.new("RGB", (900, 600)).save(folder / f"{image}.jpg", exif=exif)
+    return {"like": folder, "distance": (0.5, 0.7)}
+
+
+def test_one_photograph_without_exif_does_not_lose_the_lens(tmp_path):
+    options = write_photographs(tmp_path, [36, 0, 36])
+    with warnings.catch_warnings(action="error"):  # nor is a distance asked for that was given
+        plan = make_plan("general", Overrides(**options))
+    assert plan.for_scene(0).camera.fx == pytest.approx(900)
+
+
+def test_exif_does_not_replace_a_calibration(tmp_path):
+    options = write_photographs(tmp_path, [36])
+    (tmp_path / "camera.json").write_text(
+        '{"fx": 700, "fy": 700, "cx": 320, "cy": 240, "width": 640, "height": 480}'
+    )
+    (tmp_path / "recipe.yaml").write_text("{extends: general, camera: {file: camera.json}}")
+    assert make_plan(tmp_path / "recipe.yaml", Overrides(**options)).camera.fx == 700
+    assert len(make_plan("cell", Overrides(**options)).rig) == 2
+
+
+def test_a_bop_scene_whose_poses_are_withheld_gives_its_intrinsics(tmp_path):
+    scene = write_dataset(tmp_path) / "val/000001"
+    (scene / "scene_gt.json").unlink()
+    (scene / "rgb").rename(scene / "gray")
+    (scene / "depth").mkdir()
+    Image.fromarray(np.full((480, 640), 700, np.uint16)).save(scene / "depth/000000.png")
+    with pytest.warns(GroundtraceWarning, match="neither poses nor boxes"):
+        plan = make_plan("general", Overrides(like=tmp_path))
+    assert plan.for_scene(0).camera.fx == 600
+    assert plan.recipe.camera.response.brightness == pytest.approx([90 / 255] * 2, abs=0.01)

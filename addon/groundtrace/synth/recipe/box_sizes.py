@@ -21,40 +21,48 @@ BoxLabels = tuple[Labels, Mapping[int, str]]
 
 
 def measure_view_width_m(
-    photographs: Sequence[BoxLabels], models: Sequence[ModelSource], mesh_of: MeshOf, real: Path
+    photographs: Sequence[BoxLabels],
+    size: tuple[int, int],
+    models: Sequence[ModelSource],
+    mesh_of: MeshOf,
+    real: Path,
 ) -> tuple[float, float] | None:
-    """How many metres the image's width spans where the objects are. None if there is no box.
+    """How many metres the width of an image of this size spans at the objects. None if there is no box.
 
     That takes no calibration: a model that is 0.1 m wide, with a box a fifth as wide as the image, gives 0.5.
     """
     classes = {model.label.casefold(): model for model in models if model.label is not None}
-    names = {name.casefold() for _, names in photographs for name in names.values()}
+    names = {
+        class_names[class_id].casefold()
+        for labels, class_names in photographs
+        for class_id in labels.instances["class_id"]
+    }
+    if not names:
+        return None
     widths_m = {name: _mean_width_m(mesh_of(classes[name])) for name in names & classes.keys()}
-    is_matched = bool(widths_m)
-    if not is_matched:
-        by_size = sorted(classes.values(), key=lambda model: model.diameter_m)
-        widths_m = dict.fromkeys(names, _mean_width_m(mesh_of(by_size[len(by_size) // 2])))
+    if not widths_m:
+        median = sorted(classes.values(), key=lambda model: model.diameter_m)[len(classes) // 2]
+        widths_m = dict.fromkeys(names, _mean_width_m(mesh_of(median)))
+        warnings.warn(
+            f"{real}: none of its classes is named like `{median.label}` or a model that shares its scenes,"
+            " so every box is taken to show a model of that size.",
+            GroundtraceWarning,
+            stacklevel=2,
+        )
 
     view_widths_m = []
     for labels, class_names in photographs:
+        # By the longer sides, which stay the same when the camera is turned on its side.
+        view_width_px = size[0] * max(labels.size) / max(size)
         estimates_m = []
         for instance in labels.instances[~labels.instances["is_ignored"]]:
             width_m = widths_m.get(class_names[instance["class_id"]].casefold())
             side_px = instance["box"][2:].mean()
             if width_m and side_px > 0:
-                estimates_m.append(width_m * labels.size[0] / side_px)
+                estimates_m.append(width_m * view_width_px / side_px)
         if estimates_m:
             view_widths_m.append(np.median(estimates_m))
-    if not view_widths_m:
-        return None
-    if not is_matched:
-        warnings.warn(
-            f"{real}: none of its classes is named like one of the recipe's, so every box is taken to show"
-            " a model of the median size.",
-            GroundtraceWarning,
-            stacklevel=2,
-        )
-    return recipe_range(view_widths_m)
+    return recipe_range(view_widths_m) if view_widths_m else None
 
 
 def _mean_width_m(mesh: Mesh) -> float:

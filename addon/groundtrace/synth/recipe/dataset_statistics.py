@@ -22,6 +22,8 @@ from ...core.mesh import FAR_ORIGIN
 from ...core.messages import command, flag
 from ...core.poses import Floats, transform
 from ...datasets.bop.dataset import BopDataset
+from ...datasets.bop.layout import find_dataset
+from ...datasets.bop.scene import Scene
 from ...datasets.bop.unit_check import UnitError
 from ...datasets.image import Image, Instance
 from ...datasets.reader import open_all_splits
@@ -50,7 +52,6 @@ _CROPPED_SPREAD = 0.02  # of the width: principal points that vary more come fro
 _LONGEST_SIDE_PX = 1280  # of what is rendered for photographs, whose full size no detector takes
 _FILM_DIAGONAL_MM = math.hypot(36, 24)
 _ASK_CHECK = "Run `groundtrace check` on the dataset, which says how to repair that"
-_DATASET_FILES = ("scene_gt*.json", "capture.json")
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class DatasetStatistics:
     resolution: tuple[int, int]
     brightness: tuple[float, float]
     camera: Camera | None = None
+    is_calibrated: bool = False
+    """Whether `camera` is a dataset's calibration, and not worked out from EXIF's rough focal length."""
     distance_m: tuple[float, float] | None = None
     orientation: OrientationStatistics | None = None
     view_width_m: tuple[float, float] | None = None
@@ -84,10 +87,47 @@ class _MatchedModel:
     stable: StablePoses
 
 
-def measure_dataset(real: Path, models: Sequence[ModelSource], blender: Path | None) -> DatasetStatistics:
-    """Measures a dataset, whose objects are matched with `models` by their BOP ids, or photographs."""
-    if not any(any(real.glob("*/" * depth + name)) for depth in range(4) for name in _DATASET_FILES):
-        return _measure_photographs(real, models, blender)
+def measure_dataset(
+    real: Path, bands: Sequence[Sequence[ModelSource]], blender: Path | None, *, knows_distance: bool
+) -> list[DatasetStatistics]:
+    """Measures a dataset, whose objects are matched with the models by their BOP ids, or photographs.
+
+    Each size band gets statistics of its own, as a screw is photographed from nearer than a chair.
+    """
+    if _holds(real, "scene_gt*.json") or _holds(real, "capture.json"):
+        measured = _measure_poses(real, bands, blender)
+    elif _holds(real, "scene_camera*.json"):
+        measured = [_measure_without_poses(real)] * len(bands)
+    else:
+        measured = _measure_photographs(real, bands, blender)
+    if not (knows_distance or measured[0].distance_m or measured[0].view_width_m):
+        _warn(
+            real,
+            "its images have neither poses nor boxes, so how large the objects appear is not taken."
+            f" Say how far away they are with {flag('distance')}",
+        )
+    return measured
+
+
+def _holds(folder: Path, pattern: str) -> bool:
+    return any(any(folder.glob("*/" * depth + pattern)) for depth in range(4))
+
+
+def _measure_without_poses(real: Path) -> DatasetStatistics:
+    """A BOP split whose ground truth is withheld, or not made yet: its scene with the most images."""
+    scene = max(map(Scene, find_dataset(real).streams), key=lambda scene: len(scene.images))
+    image_ids = _spread(sorted(scene.images))
+    if not image_ids:
+        raise InputError(real, "it has no image", "Give " + flag("like") + " photographs, or a BOP scene")
+    _require_not_resized(scene, image_ids[0])
+    camera = scene.camera(image_ids[0])
+    brightness = _brightness([scene.stream.image_folder / scene.images[one] for one in image_ids])
+    return DatasetStatistics((camera.width, camera.height), brightness, camera, is_calibrated=True)
+
+
+def _measure_poses(
+    real: Path, bands: Sequence[Sequence[ModelSource]], blender: Path | None
+) -> list[DatasetStatistics]:
     dataset = open_all_splits(real)
     images = [dataset[index].without_distractors() for index in _spread(range(len(dataset)))]
     if not images:
@@ -99,17 +139,16 @@ def measure_dataset(real: Path, models: Sequence[ModelSource], blender: Path | N
     brightness = _brightness([image.require_rgb_file() for image in images])
     images = [image for image in images if image.instances]
     if not images:
-        _warn_of_no_labels(real)
-        return DatasetStatistics(sensor[1], brightness, camera)
+        return [DatasetStatistics(sensor[1], brightness, camera, is_calibrated=True)] * len(bands)
 
-    matched = _matched_models(images, models, real, blender)
+    matched = _matched_models(images, [model for band in bands for model in band], real, blender)
     if isinstance(dataset, BopDataset):
         _require_right_poses(dataset, images)
     centres_m = [np.array([_centre_m(one, matched) for one in image.instances]) for image in images]
     if np.median(np.concatenate(centres_m)[:, 2]) <= 0:
         remedy = "If they are in OpenGL's axes, run " + command("repair", convention="opengl")
         raise InputError(real, "most of its poses lie behind the camera", remedy)
-    distances_m = [np.linalg.norm(in_image, axis=1).mean() for in_image in centres_m]
+    distances_m = np.array([np.linalg.norm(in_image, axis=1).mean() for in_image in centres_m])
     orientation = _orientation(images, matched)
     if orientation is None:
         _warn(
@@ -117,7 +156,24 @@ def measure_dataset(real: Path, models: Sequence[ModelSource], blender: Path | N
             "most of its images do not show two or more of the models at rest on one surface, so the"
             " elevation, the roll and which way up the objects lie stay as the recipe has them",
         )
-    return DatasetStatistics(sensor[1], brightness, camera, recipe_range(distances_m), orientation)
+    return [
+        DatasetStatistics(
+            sensor[1],
+            brightness,
+            camera,
+            is_calibrated=True,
+            distance_m=recipe_range(distances_m[_showing(images, band)]),
+            orientation=orientation,
+        )
+        for band in bands
+    ]
+
+
+def _showing(images: Sequence[Image], models: Sequence[ModelSource]) -> list[int]:
+    """The indices of the images that show one of these models, or of all if none does."""
+    obj_ids = {model.obj_id for model in models}
+    shown = [{one.obj_id for one in image.instances} for image in images]
+    return [index for index, own in enumerate(shown) if own & obj_ids] or list(range(len(images)))
 
 
 def _require_right_poses(dataset: BopDataset, images: Sequence[Image]) -> None:
@@ -145,8 +201,8 @@ def _brightness(files: Sequence[Path]) -> tuple[float, float]:
 
 
 def _measure_photographs(
-    real: Path, models: Sequence[ModelSource], blender: Path | None
-) -> DatasetStatistics:
+    real: Path, bands: Sequence[Sequence[ModelSource]], blender: Path | None
+) -> list[DatasetStatistics]:
     """With the boxes of a COCO or YOLO folder, or without any labels."""
     labelled = [(image, split.classes) for split in labelled_splits(real) for image in split.images]
     boxes = [(image.labels(Wanted("visible")), classes) for image, classes in _spread(labelled)]
@@ -164,13 +220,13 @@ def _measure_photographs(
     width, height = round(size[0] * shrink), round(size[1] * shrink)
     lengths_mm = [_focal_length_35mm(file) for file, own in zip(files, sizes, strict=True) if own == size]
     camera = None
-    if all(lengths_mm):
-        focal_px = round(float(np.median(lengths_mm)) * math.hypot(width, height) / _FILM_DIAGONAL_MM, 1)
+    known_mm = [length_mm for length_mm in lengths_mm if length_mm]
+    if len(known_mm) > len(lengths_mm) / 2:
+        focal_px = round(float(np.median(known_mm)) * math.hypot(width, height) / _FILM_DIAGONAL_MM, 1)
         camera = Camera(focal_px, focal_px, (width - 1) / 2, (height - 1) / 2, width, height)
-    view_width_m = measure_view_width_m(boxes, models, mesh_reader(blender), real)
-    if view_width_m is None:
-        _warn_of_no_labels(real)
-    return DatasetStatistics((width, height), _brightness(files), camera, view_width_m=view_width_m)
+    brightness = _brightness(files)
+    view_widths_m = [measure_view_width_m(boxes, size, band, mesh_reader(blender), real) for band in bands]
+    return [DatasetStatistics((width, height), brightness, camera, view_width_m=one) for one in view_widths_m]
 
 
 def _focal_length_35mm(file: Path) -> float:
@@ -178,14 +234,6 @@ def _focal_length_35mm(file: Path) -> float:
     with PIL.Image.open(file) as photograph:
         length_mm = photograph.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLengthIn35mmFilm)
     return length_mm if isinstance(length_mm, int) else 0
-
-
-def _warn_of_no_labels(real: Path) -> None:
-    _warn(
-        real,
-        "its images have neither poses nor boxes, so only their size, lens and brightness are taken."
-        f" Say how far away the objects are with {flag('distance')}",
-    )
 
 
 def _camera(images: Sequence[Image], bop: BopDataset | None) -> Camera:
@@ -198,13 +246,14 @@ def _camera(images: Sequence[Image], bop: BopDataset | None) -> Camera:
         sequence = next(
             one for one in bop.sequences if (one.scene, one.sensor) == (first.scene, first.sensor)
         )
-        if resized := resize_evidence(sequence.reader().scene, first.image_id):
-            raise InputError(
-                first.require_rgb_file(),
-                f"it seems resized by {resized.scale[0]:.3g} without its cam_K: {resized.evidence}",
-                _ASK_CHECK,
-            )
+        _require_not_resized(sequence.reader().scene, first.image_id)
     return Camera.from_matrix(K, *first.size, first.camera.lens)
+
+
+def _require_not_resized(scene: Scene, image_id: int) -> None:
+    if resized := resize_evidence(scene, image_id):
+        cause = f"it seems resized by {resized.scale[0]:.3g} without its cam_K: {resized.evidence}"
+        raise InputError(scene.stream.image_folder / scene.images[image_id], cause, _ASK_CHECK)
 
 
 def _matched_models(
@@ -313,9 +362,11 @@ def match_dataset(
 
 
 def _with_optics(section: CameraSection, statistics: DatasetStatistics) -> CameraSection:
+    if section.fov_deg is None and not statistics.is_calibrated:  # the recipe's calibration knows better
+        return section
     camera = statistics.camera
-    if camera is None:  # a calibration is for one size, which it keeps
-        return structs.replace(section, resolution=statistics.resolution) if section.fov_deg else section
+    if camera is None:
+        return structs.replace(section, resolution=statistics.resolution)
     return structs.replace(
         section,
         resolution=statistics.resolution,

@@ -226,9 +226,11 @@ def make_plan(recipe_name: str | PathLike[str], overrides: Overrides, blender: P
     if recipe.clip:
         _check_clip(recipe, path)
     if recipe.like is not None:
-        statistics = measure_dataset(Path(recipe.like), models, blender)
+        by_band = [[models[index] for index in sorted(band.models)] for band in found] or [models]
+        knows_distance = recipe.camera.distance_m is not None
+        measured = measure_dataset(Path(recipe.like), by_band, blender, knows_distance=knows_distance)
         sizes_m = [band.size_m for band in found] or [model_size_m]
-        for fitted, size_m in zip(recipes, sizes_m, strict=True):
+        for fitted, statistics, size_m in zip(recipes, measured, sizes_m, strict=True):
             match_dataset(fitted, statistics, size_m, keeps_optics=overrides.camera is not None)
     for fitted in recipes:
         _settle_shorthands(fitted)
