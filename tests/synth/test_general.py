@@ -190,6 +190,11 @@ def test_materials_and_colours_are_named_as_people_name_them(cad, tmp_path):
             assert blue > 4 * max(red, green)
 
 
+def test_each_material_of_a_list_is_as_likely_as_the_others(cad):
+    sampled = materials(scenes_of(planned(cad, material="metal,rubber")))
+    assert np.mean([material.metallic for material in sampled]) == pytest.approx(0.5, abs=0.15)
+
+
 def test_a_distance_is_kept_with_the_users_calibration(cad, tmp_path):
     (tmp_path / "camera.json").write_text(
         '{"fx": 900, "fy": 900, "cx": 320, "cy": 240, "width": 640, "height": 480}'
@@ -214,6 +219,15 @@ def test_backgrounds_lie_under_the_objects_and_count_towards_the_runs_hash(cad, 
     assert planned(cad, backgrounds=tmp_path).capture().config_sha256 != plan.capture().config_sha256
 
 
+@pytest.mark.parametrize("key", ["backgrounds", "textures"])
+def test_a_photograph_that_is_cut_short_is_refused_before_it_can_strand_a_run(cad, tmp_path, key):
+    file = tmp_path / "desk.jpg"
+    Image.effect_noise((400, 300), 50).save(file)
+    file.write_bytes(file.read_bytes()[:-2000])
+    with pytest.raises(InputError, match=r"desk\.jpg.*cut short"):
+        planned(cad, tmp_path, {"environment": {key: "."}})
+
+
 def test_like_takes_the_size_the_lens_and_the_brightness_of_bare_photographs(cad, tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
@@ -233,7 +247,7 @@ def test_like_takes_the_size_the_lens_and_the_brightness_of_bare_photographs(cad
         ({"material": {"colors": ["sparkly"]}}, {}, "`sparkly` is no colour"),
         ({"material": {"wear": 0.5}}, {}, "go with `colors` or `preset`"),
         (None, {"distance": (2, 1)}, "2:1 is no range"),
-        (None, {"distance": (400, 900)}, "a speck"),
+        (None, {"distance": (400, 900)}, "a speck.*distances are in metres"),
         (None, {"backgrounds": DATA / "tabletop/models"}, "no photograph"),
         (None, {"like": "nowhere"}, "no such file"),
         ({"camera": {"zones": [{"name": "z"}]}}, {}, "one of `distance_m`, `object_size`"),

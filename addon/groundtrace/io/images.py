@@ -89,6 +89,7 @@ def is_deep_grey(path: Path) -> bool:
 def require_decodable(path: Path) -> None:
     """Raises InputError if the pixels cannot be read, without making an array of them."""
     with _opened(path) as image:
+        image.draft(None, (1, 1))  # all of a JPEG is still read, but decoded at an eighth of its size
         image.load()
 
 

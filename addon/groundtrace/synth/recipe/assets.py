@@ -18,7 +18,7 @@ from ...core.messages import flag
 from ...core.poses import METRES_PER, Floats, pose, rotation_about
 from ...datasets.bop.models import Models
 from ...io.files import content_sha256, file_sha256, is_os_metadata, read_text
-from ...io.images import PHOTO_SUFFIXES, image_size
+from ...io.images import PHOTO_SUFFIXES, require_decodable
 from ...io.mesh import gltf, model_files, obj
 from ...io.mesh.linked_files import as_on_disk
 from ...io.mesh.search import ModelFile, SkippedFile, find_model_files, names_apart
@@ -140,7 +140,7 @@ def textures_in(folder: str | None, recipe: Path) -> list[TextureSet]:
         return []
     by_folder: dict[Path, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for path in files_in(existing(folder, recipe, "environment.textures"), PHOTO_SUFFIXES, deep=True):
-        image_size(path)
+        require_decodable(path)
         by_folder[path.parent][_map_kind(path.stem)].append(str(path))
     sets = []
     for maps in by_folder.values():
@@ -161,7 +161,7 @@ def backgrounds_in(folder: str | None, recipe: Path) -> list[Path]:
     if not found:
         raise InputError(folder, "it holds no photograph", "Give a folder of JPEG, PNG or HEIC files")
     for path in found:
-        image_size(path)
+        require_decodable(path)  # a run that met it later could not be continued without it
     return found
 
 

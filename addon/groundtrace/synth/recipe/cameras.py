@@ -153,7 +153,9 @@ def _from_file(file: CalibrationFile, optics: Optics, key: str, recipe: Path, si
     size = file.size or optics.resolution
     if size is None:
         cause = f"{key}: {file.path.name} does not say at which resolution it was calibrated"
-        raise InputError(recipe, cause, "Give that as `resolution`")
+        raise InputError(
+            recipe, cause, "Add that to the file, or give it in a recipe as `resolution` beside `file`"
+        )
     has_own_lens = not _is_switched_off(optics.distortion)
     camera = file.camera(size, None if has_own_lens else optics.distortion_model)
     if isinstance(optics.distortion, list) or has_own_lens:  # `distortion: []` takes the file's lens away

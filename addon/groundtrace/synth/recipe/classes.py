@@ -156,8 +156,8 @@ def _refuse_size(model: ModelSource, cause: str, key: str) -> None:
     raise InputError(
         model.path,
         f"read with its unit, it is {model.diameter_m:.{digits}f} m across: {cause}",
-        f"Check the unit ({key}.units, or --units): metres and millimetres are often mixed up."
-        " Files in different units need a recipe with an entry for each,"
+        f"Check the unit ({key}.units, or --units): metres and millimetres are often mixed up, and the"
+        " camera's distances are in metres. Files in different units need a recipe with an entry for each,"
         " and `scale` corrects a STEP, FBX or Collada file that states a wrong one",
     )
 

@@ -1,6 +1,7 @@
 """Named materials and colours, and which material each model of a recipe gets."""
 
 import difflib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -108,9 +109,16 @@ def entry_material(recipe: Recipe, own: Material) -> Material:
     return own if own.preset else overlaid(recipe.material, own)
 
 
+def _preset_choices(names: list[str], changes: Material) -> list[Material]:
+    """The presets' materials with these changes, repeated so that each preset is as likely as another."""
+    presets = [[overlaid(material, changes) for material in preset_materials(name)] for name in names]
+    length = math.lcm(*map(len, presets))
+    return [material for preset in presets for material in preset * (length // len(preset))]
+
+
 def mean_finish(material: Material) -> dict[str, float]:
     """Over all that the material's presets sample from. A simulated depth sensor goes by it."""
-    choices = [overlaid(preset, material) for name in material.preset for preset in preset_materials(name)]
+    choices = _preset_choices(material.preset, material)
     return {
         key: round(float(np.mean([np.mean(getattr(choice, key) or 0) for choice in choices])), 3)
         for key in ("metallic", "roughness", "transmission")
@@ -127,4 +135,4 @@ def material_choices(material: Material, model: ModelSource, randomize: bool) ->
         if model.has_color:
             return [overlaid(_SCANNED if model.has_finish else overlaid(_SCANNED, _UNKNOWN_FINISH), material)]
         names = ["glass" if np.any(material.transmission or 0) else ANY]
-    return [overlaid(preset, material) for name in names for preset in preset_materials(name)] or [material]
+    return _preset_choices(names, material) or [material]
