@@ -17,23 +17,23 @@ classes:
       - ../models/bolt.ply
       - ../models/nut.ply
     units: mm
-    count: 56
+    count: 96
 
 layouts:
-  - {name: cluttered, weight: 32}
-  - {name: packed, weight: 46, spread: 0.3}
-  - {name: heaped, weight: 10, spread: 0.3, heaped: 0.4, clutter: 0.5}
-  - {name: sparse, weight: 9, instances: 0.18, spread: 0.8, clutter: 0.03}
-  - {name: empty, weight: 3, instances: 0}
+  - {name: cluttered, weight: 68}
+  - {name: packed, weight: 20, spread: 0.3}
+  - {name: heaped, weight: 5, spread: 0.3, heaped: 0.4, clutter: 0.5}
+  - {name: sparse, weight: 5, instances: 0.12, spread: 0.8, clutter: 0.03}
+  - {name: empty, weight: 2, instances: 0}
 
 spawn_zones:
   - name: middle
     placement: scatter
-    size: [1.05, 1.05, 0.2]
+    size: [1.3, 1.3, 0.2]
     grow: true
     assume_up: false
-    poses: {upright: 0.6, stable: 0.3, tumbled: 0.1}
-  - {name: among, placement: scatter, size: [1.3, 1.3, 0.2], attempts: 30}
+    poses: {upright: 0.68, stable: 0.26, tumbled: 0.06}
+  - {name: among, placement: scatter, size: [1.55, 1.55, 0.2], attempts: 30}
   - {name: near, placement: scatter, size: [2.3, 2.3, 0.2], attempts: 20}
   - {name: far, placement: scatter, size: [4.5, 4.5, 0.2], attempts: 10}
 
@@ -44,14 +44,14 @@ environment:
       shape: plane
       size: [12, 12, 0]
       surface: &any
-        pattern: [collage, collage, collage, collage, collage, collage, plain, wood, concrete, tiles]
+        pattern: [collage, collage, collage, collage, plain, plain, wood, concrete, tiles]
         colors: [black, dimgray, gray, darkgray, silver, whitesmoke, linen, tan, sienna, darkslategray, steelblue]
         roughness: [0.3, 1.0]
         feature_size_m: 0.55
     - {name: wall, shape: box, center: [0.6, 0, 0.3], size: [0.02, 4, 0.6], chance: 0.2, surface: *any}
   clutter:
     - {zone: near, kinds: [panel], count: [15, 25], size_m: [0.35, 0.85], glowing: 0.3}
-    - {zone: among, count: [45, 60], size_m: [0.05, 0.2], alike: 0.6}
+    - {zone: among, count: [45, 60], size_m: [0.05, 0.17], alike: 0.6}
     - {zone: near, count: [55, 75], size_m: [0.12, 0.36], glowing: 0.02, alike: 0.5}
     - {zone: far, count: [15, 25], size_m: [0.4, 0.9], glowing: 0.05}
   blender_hdris: true
@@ -72,20 +72,21 @@ camera:
   fov_deg: 58
   zoom: [0.75, 2.2]
   zones:
-    - {name: usual, weight: 78, around: instance, aim_among: 5, object_size: [0.17, 0.55], elevation_deg: [18, 72], roll_deg: [-12, 12]}
-    - {name: rolled, weight: 13, around: instance, aim_among: 5, object_size: [0.16, 0.55], elevation_deg: [5, 90], roll_deg: [-180, 180]}
-    - {name: close, weight: 7, around: instance, object_size: [0.55, 1.3], elevation_deg: [10, 90], roll_deg: [-30, 30]}
-    - {name: far, weight: 2, around: instance, object_size: [0.04, 0.16], elevation_deg: [25, 90], roll_deg: [-30, 30]}
+    - {name: usual, weight: 58, around: instance, aim_among: 5, object_size: [0.18, 0.32], elevation_deg: [30, 75], roll_deg: [-25, 25]}
+    - {name: near, weight: 32, around: instance, aim_among: 5, object_size: [0.32, 0.56], elevation_deg: [28, 75], roll_deg: [-20, 20]}
+    - {name: rolled, weight: 7, around: instance, aim_among: 5, object_size: [0.19, 0.45], elevation_deg: [10, 90], roll_deg: [-180, 180]}
+    - {name: close, weight: 2, around: instance, object_size: [0.56, 1.2], elevation_deg: [10, 90], roll_deg: [-30, 30]}
+    - {name: far, weight: 1, around: instance, object_size: [0.04, 0.19], elevation_deg: [25, 90], roll_deg: [-30, 30]}
   response:
-    brightness: [0.15, 0.5]
+    brightness: [0.24, 0.52]
     warmth_ev: [-0.4, 0.4]
     tint_ev: [-0.1, 0.2]
-    contrast: [1.0, 1.5]
+    contrast: [1.0, 1.4]
     saturation: [0.85, 1.3]
-    blur_px: [0.4, 1.1]
-    shot_noise: [0.0, 0.02]
-    read_noise: [0.0, 0.0005]
-    sharpen: [0.0, 1.2]
+    blur_px: [0.5, 1.0]
+    shot_noise: [0.0, 0.012]
+    read_noise: [0.0, 0.0003]
+    sharpen: [0.0, 0.8]
     jpeg_quality: [70, 98]
 
 render: {quality: fast}

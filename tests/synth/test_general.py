@@ -44,10 +44,13 @@ def scenes_of(plan, count=3):
 
 @pytest.fixture(scope="module")
 def scenes(cad):
-    """The first thirty, and the first that is heaped."""
-    plan = planned(cad)
-    heaped = next(number for number in range(200) if plan.for_scene(number).groups[0].zone.heaped)
-    return list(map(SceneBuilder(plan).build, [*range(30), heaped]))
+    """The first sixteen, and the first of each layout, with enough views to meet the rare camera zones."""
+    plan = planned(cad, frames=20)
+    firsts = {}
+    for number in range(300):
+        (group,) = plan.for_scene(number).groups
+        firsts.setdefault((group.count, group.zone.size, group.zone.heaped), number)
+    return list(map(SceneBuilder(plan).build, sorted({*range(16), *firsts.values()})))
 
 
 def actors(scene):
@@ -82,7 +85,10 @@ def test_scenes_run_from_empty_to_heaped_and_every_instance_finds_a_place(cad, s
 
 def test_heaped_parts_touch_and_do_not_pass_through_each_other(cad, tmp_path):
     (scene,) = scenes_of(
-        planned(cad, tmp_path, {"layouts": [{"name": "heap", "spread": 0.2, "heaped": 0.5}]}), 1
+        planned(
+            cad, tmp_path, {"layouts": [{"name": "heap", "instances": 0.5, "spread": 0.2, "heaped": 0.5}]}
+        ),
+        1,
     )
     parts = actors(scene)
     surfaces = [trimesh.Trimesh(obj.mesh.vertices, obj.mesh.faces).subdivide_to_size(0.004) for obj in parts]
