@@ -82,7 +82,7 @@ def transfer_colourless(work):
         angle = np.pi / 2 if number % 4 < 2 else -np.pi / 2
         mesh.apply_transform(trimesh.transformations.rotation_matrix(angle, np.eye(3)[1 - number % 2]))
         mesh.export(work / f"part{number}.stl")
-        classes.append({"models": f"part{number}.stl", "id": int(file.stem[4:]), "units": "mm", "count": 10})
+        classes.append({"models": f"part{number}.stl", "id": int(file.stem[4:]), "units": "mm", "count": 12})
     (work / "stl.yaml").write_text(yaml.safe_dump({"extends": "general", "classes": classes}))
     _print_scores("general, without colours", work / "colourless", _real_scenes(work), work / "stl.yaml")
 
